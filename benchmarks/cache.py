@@ -1,0 +1,73 @@
+"""What makes the benchmarks resumable: the bases' forecasts and finished cells, kept outside the checkout."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tta_plugin.backbones import Backbone, Contexts, Forecast
+
+FOLDER = Path(os.environ.get("TTA_PLUGIN_CACHE", Path.home() / ".cache" / "tta_plugin"))
+
+
+class Cached:
+    """A quantile backbone that computes the forecast of each context once."""
+
+    def __init__(self, backbone: Backbone, name: str) -> None:
+        self.backbone, self.device, self.levels = backbone, backbone.device, backbone.levels
+        self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
+        self.fixed_context = backbone.fixed_context
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        self.store = sqlite3.connect(FOLDER / f"{name}.sqlite", timeout=600)
+        self.store.execute("create table if not exists forecasts (context blob primary key, quantiles blob)")
+
+    def forecast(self, contexts: Contexts) -> Forecast:
+        if contexts.values.requires_grad:
+            return self.backbone.forecast(contexts)
+        sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu()
+        keys = [self._key(window, contexts.horizon) for window in contexts.values.cpu().split(sizes.tolist())]
+        query = "select quantiles from forecasts where context = ?"
+        found = {key: row[0] for key in keys if (row := self.store.execute(query, (key,)).fetchone())}
+        missing = torch.tensor([key not in found for key in keys])
+        if missing.any():
+            quantiles = self.backbone.forecast(contexts[missing.repeat_interleave(sizes)]).quantiles
+            windows = quantiles.float().cpu().split(sizes[missing].tolist())
+            absent = [key for key in keys if key not in found]
+            new = {key: window.numpy().tobytes() for key, window in zip(absent, windows, strict=True)}
+            with self.store:
+                self.store.executemany("insert or replace into forecasts values (?, ?)", new.items())
+            found |= new
+        flat = np.frombuffer(b"".join(found[key] for key in keys), np.float32)
+        quantiles = torch.tensor(flat).view(-1, contexts.horizon, len(self.levels)).to(contexts.values)
+        return Forecast(quantiles[..., self.levels.index(0.5)], quantiles)
+
+    @staticmethod
+    def _key(window: torch.Tensor, horizon: int) -> bytes:
+        padding = int(window.isnan().all(0).cumprod(0).sum())
+        return hashlib.sha1(
+            window[:, padding:].numpy().tobytes() + f"{len(window)},{horizon}".encode()
+        ).digest()
+
+
+def _version() -> str:
+    root = Path(__file__).parent.parent
+    sources = sorted([*root.glob("tta_plugin/**/*.py"), *root.glob("benchmarks/*.py")])
+    return hashlib.sha1(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+CELLS = FOLDER / "cells" / _version()
+
+
+def cell(measure: Callable[..., dict], *arguments: object) -> dict:
+    """``measure(*arguments)``, kept until the library's or the benchmarks' source changes."""
+    path = CELLS / ("-".join(map(str, (measure.__name__, *arguments))) + ".json")
+    if not path.exists():
+        found = measure(*arguments)
+        CELLS.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(found))
+    return json.loads(path.read_text())

@@ -1,0 +1,61 @@
+"""Running one backtest, and printing a table of them."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from tta_plugin import TTAPredictor, backtest
+
+from .data import Panel
+
+
+def run(
+    panel: Panel,
+    base: Any,
+    adapter: Any,
+    horizon: int,
+    step: int,
+    n_windows: int | None = None,
+    multivariate: bool = False,
+    **options: Any,
+) -> dict[str, float]:
+    """Backtest the panel's test period, or its last windows. Gains are in % of the base's error."""
+    predictor = TTAPredictor(base, adapter, prediction_length=horizon, **options)
+    start, began = None if n_windows else panel.start + panel.test_start, time.perf_counter()
+    metrics = backtest(
+        predictor, panel.entries(multivariate), start=start, n_windows=n_windows, step=step
+    ).metrics
+    found = {f"{row} {name}": value for (row, name), value in metrics.stack(future_stack=True).items()}
+    found |= {
+        f"{name} gain": gain(found[f"adapted {name}"], found[f"base {name}"]) for name in ("mse", "wql")
+    }
+    return found | {"seconds": time.perf_counter() - began}
+
+
+def gain(error: float, base_error: float) -> float:
+    return 100 * (1 - error / base_error)
+
+
+def show(rows: Iterable[tuple[str, dict[str, Any]]], mean: bool = False) -> None:
+    """Print a Markdown table, each row as soon as it is measured. Text cells are printed as they are."""
+
+    def line(*cells: Any) -> None:
+        print(
+            "|",
+            " | ".join(cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells),
+            "|",
+            flush=True,
+        )
+
+    table = {}
+    for name, row in rows:
+        if not table:
+            line("", *row)
+            line(*["---"] * (len(row) + 1))
+        table[name] = row
+        line(name, *row.values())
+    if mean:
+        columns = pd.DataFrame.from_dict(table, orient="index")
+        line("Mean", *("" if column.dtype == object else column.mean() for _, column in columns.items()))

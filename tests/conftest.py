@@ -1,0 +1,25 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    """Loads a Chronos pipeline with its real weights, once."""
+    from chronos import BaseChronosPipeline
+
+    return cache(lambda name: BaseChronosPipeline.from_pretrained(f"amazon/{name}"))
+
+
+@pytest.fixture(scope="session")
+def benchmark_data():
+    if not os.path.isdir(os.environ.get("TTA_PLUGIN_DATA", "")):
+        pytest.skip("TTA_PLUGIN_DATA does not name the folder of benchmark data")
+    from benchmarks import data
+
+    return data

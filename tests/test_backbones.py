@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+
+from tta_plugin import TTAPredictor
+from tta_plugin.backbones import runner
+
+from .helpers import PUBLISHED, START, arrays, entries, frame, last_value, predictor, rolling, waves
+
+
+def test_seasonal_naive_repeats_the_last_value_seen_at_each_phase():
+    values = np.arange(72.0)
+    values[50] = np.nan
+    (forecast,) = TTAPredictor("seasonal-naive", "none", prediction_length=30).predict(entries([values]))
+    np.testing.assert_array_equal(forecast.mean, [48, 49, 26, *range(51, 72), 48, 49, 26, 51, 52, 53])
+
+
+def test_a_function_gets_filled_raw_contexts_with_the_right_channels():
+    shapes = set()
+
+    def base(context):
+        shapes.add(tuple(context.shape[1:]))
+        assert context.isfinite().all()
+        return context.mul_(2)[:, -8:]
+
+    values = waves(3, 30)
+    values[:, 3] = np.nan
+    dataset = [{"item_id": "m", "start": START, "target": values}, *entries(values[:1])]
+    multivariate, univariate = predictor("none", base).predict(dataset)
+    assert shapes == {(48, 1), (48, 3)}
+    np.testing.assert_allclose(multivariate.mean, 2 * values[:, -8:].T, rtol=1e-6)
+    np.testing.assert_allclose(univariate.mean, 2 * values[0, -8:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [lambda x: last_value(x).detach(), lambda x: x.numpy()[:, -8:], lambda x: last_value(x).round()],
+    ids=["detached", "numpy", "flat"],
+)
+def test_dbcm_uses_the_output_side_where_no_gradient_reaches_the_input(base):
+    model = predictor("dbcm", base, **PUBLISHED)
+    forecasts = list(model.predict(rolling(entries(waves())).input))
+    assert "output side only: no gradient" in repr(model)
+    assert forecasts[-1].info["status"] == "adapted"
+
+
+def test_a_panel_larger_than_one_batch_learns_the_same(monkeypatch):
+    test_data = rolling(entries(waves(5)), windows=12)
+    expected = arrays(predictor("dbcm", guard=False).predict(test_data.input))
+    monkeypatch.setitem(runner.POINTS_PER_BATCH, "cpu", 2 * 56)
+    np.testing.assert_allclose(
+        arrays(predictor("dbcm", guard=False).predict(test_data.input)), expected, atol=1e-4
+    )
+
+
+def sampler(context):
+    return context[:, None, -1:] + torch.randn(len(context), 50, 8, context.shape[2])
+
+
+def test_samples_follow_the_corrected_quantiles_and_keep_their_ranks():
+    dataset, state = entries(waves(2)), torch.get_rng_state()
+    frozen = list(predictor("none", sampler).predict(dataset, output="samples"))
+    adapted = list(predictor("ridge", sampler, output="samples").predict(dataset))
+    quantiles = list(predictor("ridge", sampler).predict(dataset))
+    assert torch.equal(torch.get_rng_state(), state)
+    for before, after, corrected in zip(frozen, adapted, quantiles, strict=True):
+        assert np.abs(after.samples - before.samples).max() > 0.3
+        assert (np.diff(np.take_along_axis(after.samples, before.samples.argsort(0), 0), axis=0) >= 0).all()
+        np.testing.assert_allclose(np.median(after.samples, 0), corrected["0.5"], atol=0.05)
+
+
+def test_draws_depend_on_seed_id_and_cutoff_alone():
+    dataset = entries(waves(2))
+
+    def draw(dataset, **options):
+        return list(predictor("none", sampler, output="samples", **options).predict(dataset))[-1].samples
+
+    np.testing.assert_array_equal(draw(dataset), draw(dataset[1:]))
+    assert not np.array_equal(draw(dataset), draw(dataset, seed=1))
+
+
+def test_a_failure_of_the_base_is_reported_and_not_learned_from():
+    def base(context):
+        return torch.where(context[:, -1:] > 50, torch.nan, last_value(context))
+
+    values = waves(2)
+    values[1, -1] = 100
+    table = predictor(["dbcm", "ridge"], base).predict_df(frame(values)).groupby("unique_id").first()
+    assert table["status"].tolist() == ["adapted", "base failed"]
+    assert np.isfinite(table.loc["s0", "mean"])
+
+
+@pytest.mark.parametrize(
+    ("base", "options", "message"),
+    [
+        (object(), {}, "cannot be a base"),
+        ("seasonal", {}, "Unknown base"),
+        (lambda x: x[..., 0], {}, r"must return \(batch, prediction_length, channels\)"),
+        (lambda x: x[:, :3], {}, "forecasts 3 steps"),
+        (last_value, {"prediction_length": None}, "pass prediction_length"),
+        (last_value, {"output": "samples"}, "needs a base that draws samples"),
+    ],
+)
+def test_a_bad_base_names_the_cause(base, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        predictor("none", base, **options).predict(entries(waves()))

@@ -1,0 +1,62 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from .helpers import frame, waves
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_demo(tmp_path):
+    output = python(ROOT / "examples/demo.py", "--days", "10", cwd=tmp_path)
+    assert re.search(r"MSE: frozen \d+, adapted \d+", output)
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_demo_rebuilds_the_hours_of_the_source(benchmark_data):
+    from examples.demo import SENSORS, load_counts
+
+    found = load_counts().pivot(index="ds", columns="unique_id", values="y")[SENSORS]
+    expected = benchmark_data.read("auckland_pedestrians.parquet").set_index("date")
+    np.testing.assert_array_equal(found, expected.loc[found.index, SENSORS])
+
+
+def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "tta_plugin", source / "tta_plugin")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--wheel", source)
+    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", *source.glob("dist/*.whl"))
+    frame(waves(2, 600)).pivot(index="ds", columns="unique_id", values="y").to_csv(tmp_path / "data.csv")
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    assert str(tmp_path) in python(
+        "-c", "import tta_plugin.checks as module; print(module.__file__)", **outside
+    )
+    assert "DBCM (both sides)" in python(ROOT / "examples/gluonts_backtest.py", "data.csv", **outside)
+
+
+def test_the_readme_example():
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    scope = {"df": frame(waves(2, 600))}
+    exec(code, scope)
+    assert len(scope["forecast"]) == 2 * 24
+
+
+def test_the_adapter_in_the_docs_keeps_the_promises():
+    code = re.search(
+        r"```python\n(class .*?|import .*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
+    )[1]
+    assert "check_adapter(" in code
+    exec(code, {"__name__": "docs"})

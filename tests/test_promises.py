@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tta_plugin import DBCM, Adapter, ResidualRidge, checks
+from tta_plugin.adapters import Proposal, State
+from tta_plugin.checks import PROMISES, BrokenPromise, Trial
+
+EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
+
+
+@pytest.mark.parametrize("promise", PROMISES)
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("adapter", ["dbcm", "ridge", "blend"])
+def test_promise(adapter, guard, promise):
+    promise(Trial(adapter, options={"guard": guard}))
+
+
+@pytest.mark.parametrize(
+    "promise", [promise for promise in PROMISES if promise is not checks.memory_is_bounded]
+)
+@settings(max_examples=4)
+@given(seed=st.integers(1, 10_000), guard=st.booleans(), warmup=st.sampled_from([0, 5, "auto"]))
+def test_promise_on_random_gaps_shuffles_and_retries(promise, seed, guard, warmup):
+    promise(Trial([EAGER_DBCM, ResidualRidge()], seed, {"guard": guard, "warmup": warmup}))
+
+
+@pytest.mark.parametrize(
+    "adapter", [DBCM(mixer=mixer, initial_gain=0.3) for mixer in ("mlp", "attention", "uniform")]
+)
+def test_other_mixers_do_not_mix_cutoffs(adapter):
+    checks.backtest_equals_production(Trial(adapter, options={"guard": False}))
+
+
+@pytest.mark.parametrize("options", [{"history_length": 60}, {"expire_after": 4}, {"bounds": (0, 30)}])
+def test_backtest_equals_production_with_a_short_memory(options):
+    trial = Trial(EAGER_DBCM, options={"guard": False} | options)
+    predictor, expected = trial.predictor(), trial.run()
+    for tick in trial.ticks():
+        trial.require_equal(trial.run(tick, predictor), expected, "tick by tick")
+
+
+def test_the_trial_moves_forecasts_far_more_than_the_tolerance():
+    trial = Trial("dbcm", options={"guard": False, "calibrate": False})
+    with pytest.raises(BrokenPromise):
+        trial.require_equal(trial.run(), Trial("none").run(), "adapted equals frozen")
+
+
+def test_resume_in_a_new_process(tmp_path):
+    trial = Trial(["dbcm", "blend"])
+    predictor, early = trial.predictor(), [window for window in trial.windows if window[1] < 180]
+    trial.run(early, predictor)
+    arrays, header = predictor.get_state()
+    np.savez(tmp_path / "arrays.npz", **arrays)
+    (tmp_path / "header.json").write_text(json.dumps(header))
+    script = """
+import json, sys, numpy as np
+from tta_plugin.checks import Trial
+trial = Trial(["dbcm", "blend"])
+predictor = trial.predictor().set_state(np.load(sys.argv[1]), json.load(open(sys.argv[2])))
+trial.require_equal(trial.run([w for w in trial.windows if w[1] >= 180], predictor), trial.run(), "resume")
+"""
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "arrays.npz", tmp_path / "header.json"], check=True
+    )
+
+
+class Bias(Adapter):
+    """An honest adapter, as a user would write it."""
+
+    def start(self, task):
+        return State(per_series={"bias": torch.zeros(task.horizon)})
+
+    def propose(self, state, windows):
+        return Proposal(windows.frozen + state["bias"][windows.slot])
+
+    def learn(self, state, feedback):
+        state["bias"].mul_(0.9).index_add_(0, feedback.slot, 0.02 * feedback.residual * feedback.fresh)
+
+
+class PoolsCutoffs(Bias):
+    def propose(self, state, windows):
+        return Proposal(windows.frozen + windows.frozen.mean())
+
+
+class HidesState(Bias):
+    calls = 0
+
+    def propose(self, state, windows):
+        return Proposal(windows.frozen + 0.01 * self.calls)
+
+    def learn(self, state, feedback):
+        self.calls += 1
+
+
+class Hoards(Bias):
+    def start(self, task):
+        return State({"all": torch.zeros(0, task.horizon)}, {"bias": torch.zeros(task.horizon)})
+
+    def learn(self, state, feedback):
+        state["all"] = torch.cat([state["all"], feedback.residual])
+
+
+def test_a_users_adapter_passes():
+    checks.check_adapter(Bias())
+
+
+@pytest.mark.parametrize(
+    ("adapter", "promise"),
+    [
+        (PoolsCutoffs(), checks.no_look_ahead),
+        (PoolsCutoffs(), checks.backtest_equals_production),
+        (HidesState(), checks.resume_is_exact),
+        (Hoards(), checks.memory_is_bounded),
+    ],
+)
+def test_checks_catch_a_faulty_adapter(adapter, promise):
+    with pytest.raises(BrokenPromise):
+        promise(Trial(adapter, options={"guard": False}))

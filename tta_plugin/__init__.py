@@ -1,0 +1,16 @@
+"""Test-time adaptation for frozen forecasters that never sees the future."""
+
+from .adapters import DBCM, Adapter, Analogs, HistoryRidge, ResidualRidge
+from .backtest import BacktestResult, backtest
+from .predictor import TTAPredictor
+
+__all__ = [
+    "DBCM",
+    "Adapter",
+    "Analogs",
+    "BacktestResult",
+    "HistoryRidge",
+    "ResidualRidge",
+    "TTAPredictor",
+    "backtest",
+]

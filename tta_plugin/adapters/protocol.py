@@ -1,0 +1,67 @@
+"""What the loop asks of an adapter."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+
+from torch import Tensor
+
+from ..state import State
+from .windows import Feedback, Task, Windows
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A corrected forecast, in scaled units."""
+
+    mean: Tensor
+    """``(rows, horizon)``"""
+    quantiles: Tensor | None = None
+    """``(rows, horizon, levels)``. If left out, the base's quantiles move with the mean."""
+
+
+class Adapter(ABC):
+    """A way to correct forecasts. The object holds settings; all that it learns goes in its ``State``."""
+
+    @abstractmethod
+    def start(self, task: Task) -> State:
+        """The state before anything is learned."""
+
+    @abstractmethod
+    def propose(self, state: State, windows: Windows) -> Proposal:
+        """Correct the frozen forecasts, leaving ``state`` as it is.
+
+        The rows may have several cutoffs, so a row may depend only on rows of its own ``windows.group``.
+        """
+
+    @abstractmethod
+    def learn(self, state: State, feedback: Feedback) -> None:
+        """Update ``state`` from earlier windows and what has been revealed of their targets."""
+
+    def study(self, state: State, series: Windows) -> None:  # noqa: B027
+        """Learn from history alone. ``series`` has a row per series, at its latest step, with no forecast.
+
+        It is called for a new series before its first proposal, and for all series after ``learn``.
+        """
+
+    def period(self, windows: Windows) -> int:
+        """The steps from these windows, which open a batch, to the next call of ``learn``."""
+        return windows.task.horizon
+
+    def forget(self, state: State, peers: Tensor, channel: Tensor) -> None:  # noqa: B027
+        """Drop what the slots ``peers`` learned about the members of their group at ``channel``.
+
+        Those members have left, and newcomers will take their places. The loop clears their own rows.
+        """
+
+    def describe(self, task: Task) -> str:
+        """A short name that also says how the adapter runs on this base."""
+        return type(self).__name__
+
+
+def require_positive(adapter: Adapter, *names: str) -> None:
+    """Check that these settings are positive numbers or ``None``."""
+    for name in names:
+        value = getattr(adapter, name)
+        if value is not None and not (isinstance(value, Real) and value > 0):  # type: ignore[operator]
+            raise ValueError(f"{name} must be positive, not {value!r}.")

@@ -1,0 +1,194 @@
+"""What an adapter sees: scaled arrays, with nothing in them from after a row's cutoff."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from ..arrays import NEVER, runs
+from ..backbones import Contexts
+from ..backbones.runner import Runner
+
+ERROR_LIMIT = 10.0
+"""In scaled units: the largest error that is learned from, and the largest correction."""
+
+
+class Reader(Protocol):
+    def read(self, slot: Tensor, last: Tensor, length: int, oldest: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """What stays the same for the whole stream."""
+
+    horizon: int
+    context_length: int
+    levels: tuple[float, ...]
+    season: int
+    """Steps in the frequency's main cycle, such as 24 for hourly data."""
+    cycle: int
+    """Seasons in the next longer cycle, such as 7 for hourly data."""
+    seed: int
+    _base: Runner
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether gradients flow through ``Windows.base``."""
+        return self._base.differentiable
+
+    def rows_per_batch(self, length: int) -> int:
+        """How many contexts of this length the base takes at once."""
+        return self._base.rows_per_batch(length)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One row per series and cutoff, in time order. Values are float32, on each series' own scale."""
+
+    task: Task
+    slot: Tensor
+    """``(rows,)``: the series' row in per-series state."""
+    cutoff: Tensor
+    """``(rows,)``: the last known step, counted on the absolute time grid."""
+    channel: Tensor
+    """``(rows,)``: the series' place in its group, from 0."""
+    season: Tensor
+    """``(rows,)``: the series' period: the task's, unless its data clearly show another."""
+    frozen: Tensor
+    """``(rows, horizon)``: the base's point forecast."""
+    spread: Tensor
+    """``(rows, horizon, 2)``: the base's deviation below and above its median; 0 for a point base."""
+    usable: Tensor
+    """``(rows,)``: false if the series has no scale or the base failed. Such rows are never corrected."""
+    _history: Reader
+    _group: Tensor
+    _multivariate: Tensor
+    _seed: Tensor
+    _loc: Tensor
+    _scale: Tensor
+    _oldest: Tensor
+    _visible: Tensor
+
+    def __len__(self) -> int:
+        return len(self.slot)
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        return replace(self, **self.columns(rows))
+
+    def columns(self, rows: slice | Tensor = slice(None)) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value[rows] if isinstance(value, Tensor) else value for name, value in values.items()}
+
+    @cached_property
+    def shared(self) -> dict[str, Any]:
+        """A place for work that several adapters would repeat on these windows."""
+        return {}
+
+    @property
+    def length(self) -> Tensor:
+        """``(rows,)``: how many steps of history are held up to the cutoff."""
+        return self.cutoff - self._oldest + 1
+
+    def available(self, length: int) -> int:
+        """``length``, or the longest history among the rows if that is shorter."""
+        return min(length, int(self.length.max()))
+
+    def earlier(self, steps: Tensor | int) -> Self:
+        """The same series at earlier cutoffs, for their ``past`` alone."""
+        return replace(self, cutoff=self.cutoff - torch.as_tensor(steps).clamp(min=0))
+
+    @cached_property
+    def group(self) -> Tensor:
+        """``(rows,)``: one number, from 0, for the adjacent rows that share a group and a cutoff."""
+        return runs(self._group, self.cutoff)
+
+    def past(self, length: int) -> Tensor:
+        """``(rows, length)``: the values up to each cutoff, NaN where missing."""
+        slots, index = self.slot.unique(return_inverse=True)
+        last = self.cutoff.new_full(slots.shape, NEVER).scatter_reduce_(0, index, self.cutoff, "amax")
+        back = last[index] - self.cutoff
+        reach = length + int(back.max())
+        if 2 * reach * len(slots) > length * len(self):
+            return self.to_scale(self._history.read(self.slot, self.cutoff, length, self._oldest))
+
+        # The windows of a series overlap: read and scale its stretch once, and copy them out of that.
+        row = torch.empty_like(slots).scatter_reduce_(
+            0, index, torch.arange(len(self), device=index.device), "amin", include_self=False
+        )
+        first = self[row]
+        stretch = first.to_scale(self._history.read(slots, last, reach, first._oldest))
+        values = stretch.unfold(1, length, 1)[index, reach - length - back]
+        unlike = (self._scale != first._scale[index]) | (self._loc != first._loc[index])
+        unlike |= (self._oldest != first._oldest[index]) & (
+            self.length.minimum(self.cutoff - first._oldest[index] + 1) < length
+        )
+        if unlike.any():
+            other = self[unlike]
+            values[unlike] = other.to_scale(
+                self._history.read(other.slot, other.cutoff, length, other._oldest)
+            )
+        return values
+
+    def context(self, length: int) -> Tensor:
+        """Like ``past``, but only what the base is shown."""
+        return self.to_scale(self.raw_contexts(length).values)
+
+    def base(self, context: Tensor) -> Tensor:
+        """The base's point forecast ``(rows, horizon)`` from an altered ``self.context(length)``.
+
+        Gaps stay gaps. For a base that reads further back than ``length`` but need not, the effect
+        of the change is measured on the short context and added to the frozen forecast.
+        """
+        runner, length = self.task._base, context.shape[1]
+        shown = self.raw_contexts(runner.context_length if runner.backbone.fixed_context else length)
+        change = (context - self.to_scale(shown.values[:, -length:])).nan_to_num() * self._scale[:, None]
+        if change.requires_grad:
+            change.register_hook(lambda gradient: gradient.nan_to_num(0.0, 0.0, 0.0))
+        change = torch.nn.functional.pad(change, (shown.values.shape[1] - length, 0))
+        mean = runner.mean(replace(shown, values=shown.values + change))
+        inverse_scale = torch.where(self._scale > 0, 1 / self._scale, 0.0)[:, None]
+        if self.readable(runner.context_length) > shown.values.shape[1]:
+            moved = (mean - runner.mean(shown)) * inverse_scale
+        else:
+            moved = (mean - self._loc[:, None]) * inverse_scale - self.frozen
+        return self.frozen + torch.where(self.usable[:, None] & moved.isfinite(), moved, 0.0).float()
+
+    def readable(self, length: int) -> int:
+        """``length``, or the longest context among the rows if that is shorter."""
+        return min(length, int(self.length.minimum(self._visible).max()))
+
+    def raw_contexts(self, length: int) -> Contexts:
+        oldest = torch.maximum(self._oldest, self.cutoff - self._visible + 1)
+        window = runs(self.group, torch.where(self._multivariate, -1, self.slot))
+        values = self._history.read(self.slot, self.cutoff, length, oldest)
+        return Contexts(values, window, self._seed, self.task.horizon, self.task.season)
+
+    def to_scale(self, raw: Tensor) -> Tensor:
+        """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""
+        shape = (-1,) + (1,) * (raw.ndim - 1)
+        scale = torch.where(self._scale > 0, self._scale, torch.nan)
+        return ((raw - self._loc.view(shape)) / scale.view(shape)).float()
+
+
+@dataclass(frozen=True)
+class Feedback(Windows):
+    """Earlier windows about which something new is known."""
+
+    residual: Tensor
+    """``(rows, horizon)``: actual minus frozen, within ``ERROR_LIMIT``; 0 if not revealed."""
+    revealed: Tensor
+    """``(rows, horizon)``: where the actual has arrived and is not missing."""
+    fresh: Tensor
+    """``(rows, horizon)``: the part of ``revealed`` that this learner has not been given before."""
+    matured: Tensor
+    """``(rows,)``: true in the one call in which the row's last lead has passed."""
+    gap: Tensor
+    """``(rows,)``: the steps since the series' previous window."""
+    batch: Tensor
+    """``(rows,)``: the step at which the row's batch closed."""
+    latest: Tensor
+    """``(rows,)``: whether the row is in the batch that is closing now."""
+    due: Tensor
+    """``(rows,)``: true in the one call in which the row's whole batch has matured."""

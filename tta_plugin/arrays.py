@@ -1,0 +1,63 @@
+"""Small tensor routines that several parts share."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NEVER = -(2**62)
+"""A step before any real one."""
+
+
+def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
+    """The piecewise-linear map through ``(knots, values)``, continued along its end segments.
+
+    ``x`` is ``(..., m)``; ``knots``, ascending, and ``values`` are ``(..., n)``. Leading axes broadcast.
+    """
+    if knots.ndim > 1:
+        x = x.expand(*knots.shape[:-1], -1)
+    lower = (torch.searchsorted(knots.contiguous(), x.contiguous(), right=True) - 1).clamp(
+        0, knots.shape[-1] - 2
+    )
+
+    def ends(table: Tensor) -> tuple[Tensor, Tensor]:
+        if table.ndim == 1:
+            return table[lower], table[lower + 1]
+        shape = torch.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
+        table, index = table.expand(*shape, -1), lower.expand(*shape, -1)
+        return table.gather(-1, index), table[..., 1:].gather(-1, index)
+
+    left, right = ends(knots)
+    return torch.lerp(*ends(values), torch.where(right > left, (x - left) / (right - left), (x > left).to(x)))
+
+
+def batches(label: Tensor, size: int) -> list[slice]:
+    """Slices of about ``size`` rows that never part adjacent rows with one label."""
+    if len(label) <= size:
+        return [slice(0, len(label))]
+    ends = label.unique_consecutive(return_counts=True)[1].cumsum(0).cpu().numpy()
+    slices, start = [], 0
+    while start < len(label):
+        fitting = np.searchsorted(ends, start + size, side="right") - 1
+        stop = int(ends[max(fitting, np.searchsorted(ends, start, side="right"))])
+        slices.append(slice(start, stop))
+        start = stop
+    return slices
+
+
+def runs(*columns: Tensor) -> Tensor:
+    """Number the runs of adjacent rows that agree in every column, from 0."""
+    starts = torch.zeros_like(columns[0], dtype=torch.bool)
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts.cumsum(0)
+
+
+def ranges(start: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every ``range(start[i], start[i] + count[i])``, joined: the ``i`` and the value of each element."""
+    owner = np.repeat(np.arange(len(count)), count)
+    return owner, np.arange(len(owner)) + (start - np.cumsum(count) + count)[owner]
+
+
+def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """Sum the rows of ``values`` that share an index: ``(size, ...)``."""
+    return values.new_zeros(size, *values.shape[1:]).index_add(0, index, values)

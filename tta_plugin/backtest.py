@@ -1,0 +1,124 @@
+"""Rolling evaluation: the frozen and the adapted forecast, side by side."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from .io.entries import Entries
+from .io.frames import Frame
+from .predictor import Data, TTAPredictor
+from .scores import Scores, seasonal_errors, values_at
+from .stream.feed import Feed
+from .stream.issued import Collector, Issued, Status
+from .stream.settings import require_count
+
+DEFAULT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class BacktestResult:
+    metrics: pd.DataFrame
+    """Rows ``base`` and ``adapted``; columns ``mse``, ``mae``, ``mase``, ``wql`` and ``coverage``."""
+    predictor: TTAPredictor
+    """The copy that ran, which has seen all the data and is ready to deploy."""
+    forecasts: pd.DataFrame | None = field(repr=False)
+    """If kept: the columns of ``predict_df`` and the actuals."""
+
+    def __repr__(self) -> str:
+        return f"{self.predictor!r}\n{self.metrics.to_string(float_format='{:.4g}'.format)}"
+
+
+def backtest(
+    predictor: TTAPredictor,
+    data: Data,
+    *,
+    n_windows: int | None = None,
+    start: Any = None,
+    step: int | None = None,
+    keep_forecasts: bool = False,
+    progress: bool | None = None,
+) -> BacktestResult:
+    """Forecast from rolling cutoffs, learning as the actuals arrive, on a copy of the predictor.
+
+    Parameters
+    ----------
+    data
+        Whole series: a long frame or a GluonTS data set.
+    n_windows
+        Windows per series: the last ones, or the first ones from ``start``.
+    start
+        The first time to forecast. With neither this nor ``n_windows``, the last fifth is forecast.
+    step
+        Steps between cutoffs; by default the horizon.
+    keep_forecasts
+        Whether to keep every forecast. The scores are streamed and need no memory.
+    progress
+        Whether to show a progress bar; by default, in a terminal or notebook.
+    """
+    for name, count in (("n_windows", n_windows), ("step", step)):
+        if count is not None:
+            require_count(name, count)
+    predictor = copy.copy(predictor)  # calls replace the stream, so the copy shares nothing that changes
+    source, horizon, settings = predictor._read(data), predictor.prediction_length, predictor.settings
+    feed = _rolling(source, horizon, n_windows, start, step or horizon)
+    requests = feed.requests
+    errors = seasonal_errors(feed, source.grid.metric_season)
+    scores = {name: Scores(settings.levels, settings.quantile_levels) for name in ("base", "adapted")}
+    collector = Collector(len(requests), settings)
+
+    def actuals(rows: np.ndarray | slice) -> np.ndarray:
+        return values_at(
+            feed, requests.series[rows, None], requests.cutoff[rows, None] + np.arange(1, horizon + 1)
+        )
+
+    def score(rows: np.ndarray, issued: Issued) -> None:
+        actual, error = (
+            torch.as_tensor(array, device=issued.mean.device) for array in (actuals(rows), errors[rows])
+        )
+        actual[issued.status == Status.BASE_FAILED] = torch.nan
+        scores["base"].add(issued.base_mean, issued.base_quantiles, actual, error)
+        scores["adapted"].add(issued.mean, issued.quantiles, actual, error)
+        if keep_forecasts:
+            collector(rows, issued)
+        bar.update(len(rows))
+
+    hidden = None if progress is None else not progress
+    with (
+        tqdm(total=len(requests), desc="backtest", unit="window", disable=hidden) as bar,
+        predictor._transaction(source.grid, feed) as stream,
+    ):
+        stream.forecast(feed, score)
+        stream.update(feed)
+    forecasts = None
+    if keep_forecasts:
+        forecasts = source.layout.table(feed, source.grid, collector.columns, settings.quantile_levels)
+        forecasts[source.layout.target_column] = actuals(slice(None)).ravel()
+    return BacktestResult(
+        pd.DataFrame({name: part.result() for name, part in scores.items()}).T, predictor, forecasts
+    )
+
+
+def _rolling(source: Frame | Entries, horizon: int, n_windows: int | None, start: Any, step: int) -> Feed:
+    """The source's feed with the backtest's requests. Every window lies within its series."""
+    feed = source.feed
+    first, end = feed.span
+    last = end - horizon
+    if start is not None:
+        start_step, start_phase = source.grid.locate(source.layout.times(start))
+        earliest = start_step - 1 + (feed.phase < start_phase)
+        count = (last - earliest) // step + 1
+        last = earliest + (np.minimum(count, n_windows or count) - 1) * step
+    elif n_windows is not None:
+        earliest = last - (n_windows - 1) * step
+    else:
+        earliest = np.minimum(last, end - ((end - first + 1) * DEFAULT_SHARE).astype(np.int64))
+    feed = feed.rolling(np.maximum(earliest, first), last, step)
+    if not len(feed.requests):
+        where = "" if start is None else f" from {start} on"
+        raise ValueError(f"No series has a history followed by a whole horizon of {horizon} steps{where}.")
+    return feed

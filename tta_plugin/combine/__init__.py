@@ -1,0 +1,1 @@
+"""From proposals to the issued forecast: the guard, calibration and bounds."""

@@ -1,0 +1,1 @@
+"""The edges: GluonTS entries and data frames, to and from the loop."""

@@ -1,0 +1,199 @@
+"""GluonTS entries to a feed, and issued forecasts to GluonTS forecasts."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gluonts.model.forecast import Forecast, QuantileForecast, SampleForecast
+
+from ..arrays import NEVER
+from ..stream.feed import Feed, Requests, SeriesKey
+from ..stream.issued import Status
+from .frames import Layout
+from .grid import Grid
+
+
+@dataclass
+class _Entry:
+    id: Hashable
+    item_id: Any
+    start: pd.Period
+    target: np.ndarray
+    """``(channels, time)``, a view of the user's array."""
+    multivariate: bool
+    first: int = 0
+    phase: int = 0
+    request: int = 0
+    """The position of its first channel among the feed's requests."""
+
+    @property
+    def cutoff(self) -> int:
+        return self.first + self.target.shape[1] - 1
+
+    @property
+    def kind(self) -> tuple[int, bool, int]:
+        return len(self.target), self.multivariate, self.phase
+
+    def between(self, first: int, last: int) -> np.ndarray:
+        return self.target[:, first - self.first : max(first, last + 1) - self.first]
+
+    def differences(self, earlier: "_Entry") -> np.ndarray:
+        """The steps that both entries hold, with different values."""
+        first = max(self.first, earlier.first)
+        new, old = self.between(first, earlier.cutoff), earlier.between(first, earlier.cutoff)
+        if new.__array_interface__ == old.__array_interface__:  # rolling windows are views of one array
+            return np.empty(0, dtype=np.int64)
+        return first + np.flatnonzero(((new != old) & (np.isfinite(new) | np.isfinite(old))).any(0))
+
+
+class Entries:
+    """A GluonTS data set, read once. It yields ``feed``, and turns the answers back into forecasts."""
+
+    layout = Layout()
+
+    def __init__(self, dataset: Iterable[Mapping[str, Any]], grid: Grid | None) -> None:
+        self.entries = [_read(index, entry) for index, entry in enumerate(dataset)]
+        if not self.entries:
+            return
+        grids = {Grid.of(freq) for freq in {entry.start.freq for entry in self.entries}} | (
+            {grid} if grid else set()
+        )
+        if len(grids) > 1:
+            raise ValueError(f"A predictor serves one frequency, but got {sorted(map(str, grids))}.")
+        self.grid = grids.pop()
+        starts = list({entry.start: None for entry in self.entries})
+        times = pd.DatetimeIndex([start.start_time for start in starts])
+        places = dict(zip(starts, zip(*self.grid.locate(times), strict=True), strict=True))
+        for entry in self.entries:
+            entry.first, entry.phase = map(int, places[entry.start])
+        self.feed = self._feed(self._by_series())
+
+    def forecasts(self, columns: Mapping[str, np.ndarray], levels: tuple[float, ...]) -> Iterator[Forecast]:
+        """One forecast per entry, in input order. ``columns`` have one row per request."""
+        keys = ["mean", *map(str, levels)]
+        sampled = "samples" in columns
+        table = (
+            columns["samples"]
+            if sampled
+            else np.concatenate([columns["mean"][..., None], columns["quantiles"]], 2)
+        )
+        for entry in self.entries:
+            rows = slice(entry.request, entry.request + len(entry.target))
+            statuses = [Status(status).label for status in columns["status"][rows]]
+            array, base, status = table[rows].T.copy(), columns["base_mean"][rows].T.copy(), statuses
+            info = (
+                {"status": status, "base": base}
+                if entry.multivariate
+                else {"status": status[0], "base": base[:, 0]}
+            )
+            array = array if entry.multivariate else array[..., 0]
+            start = entry.start + entry.target.shape[1]
+            if sampled:
+                yield SampleForecast(array, start, item_id=entry.item_id, info=info)
+            else:
+                yield QuantileForecast(array, start, keys, item_id=entry.item_id, info=info)
+
+    def _by_series(self) -> list[list[_Entry]]:
+        """The entries of each series, in time order.
+
+        An entry with no ``item_id`` belongs to the one before it if it continues that one.
+        Such series are named by their position in the call.
+        """
+        series: dict[Hashable, list[_Entry]] = {}
+        unnamed, previous = 0, None
+        for entry in self.entries:
+            if entry.id is None:
+                unnamed += previous is None or not _continues(entry, previous)
+                entry.id, previous = f"<entry {unnamed - 1}>", entry
+            series.setdefault(entry.id, []).append(entry)
+        return [sorted(entries, key=lambda entry: (entry.cutoff, entry.first)) for entries in series.values()]
+
+    def _feed(self, series: list[list[_Entry]]) -> Feed:
+        keys: list[SeriesKey] = []
+        phases, counts, steps, values, requests, rows = [], [], [], [], list[tuple[int, ...]](), 0
+        for entries in series:
+            head, news = entries[0], _news(entries)
+            channels, length = len(head.target), sum(len(step) for _, step in news)
+            begin, position, previous = rows, {}, NEVER
+            for entry, step in news:
+                position[entry.cutoff] = len(requests)
+                revises, previous = int(step[0] <= previous), entry.cutoff
+                for channel in range(channels):
+                    first = begin + channel * length
+                    requests.append(
+                        (
+                            len(keys) + channel,
+                            entry.cutoff,
+                            first,
+                            first + len(step),
+                            entry.target.shape[1],
+                            revises,
+                        )
+                    )
+                begin += len(step)
+            for entry in entries:
+                entry.request = position[entry.cutoff]
+            keys += [
+                SeriesKey(head.id, channel if head.multivariate else None) for channel in range(channels)
+            ]
+            phases += [head.phase] * channels
+            counts += [length] * channels
+            steps.append(np.tile(np.concatenate([step for _, step in news]), channels))
+            values.append(np.hstack([entry.target[:, step - entry.first] for entry, step in news]).ravel())
+            rows += channels * length
+        feed = Feed.of_rows(
+            keys,
+            np.array(phases),
+            np.array(counts),
+            np.concatenate(steps),
+            np.concatenate(values, dtype=float),
+        )
+        asked = Requests(*np.array(requests, dtype=np.int64).T)
+        return replace(feed, requests=replace(asked, revises=asked.revises > 0))
+
+
+def _news(entries: list[_Entry]) -> list[tuple[_Entry, np.ndarray]]:
+    """One series' entry at each cutoff, with the steps that it adds or changes."""
+    head = entries[0]
+    news = [(head, np.arange(head.first, head.cutoff + 1))]
+    for entry in entries[1:]:
+        earlier = news[-1][0]
+        if entry.kind != head.kind:
+            raise ValueError(f"The entries of series {entry.id!r} differ in their channels or time grid.")
+        changed = entry.differences(earlier)
+        if entry.cutoff > earlier.cutoff:
+            older = np.arange(entry.first, earlier.first)
+            newer = np.arange(max(entry.first, earlier.cutoff + 1), entry.cutoff + 1)
+            news.append((entry, np.concatenate([older, changed, newer])))
+        elif len(changed):
+            raise ValueError(
+                f"Two entries with item_id {entry.id!r} end at the same time but hold different values. "
+                "Give each series its own item_id."
+            )
+    return news
+
+
+def _continues(entry: _Entry, earlier: _Entry) -> bool:
+    later = entry.cutoff > earlier.cutoff and entry.first >= earlier.first
+    return entry.kind == earlier.kind and later and not len(entry.differences(earlier))
+
+
+def _read(index: int, entry: Mapping[str, Any]) -> _Entry:
+    if not isinstance(entry, Mapping) or not {"start", "target"} <= entry.keys():
+        raise ValueError(
+            f"Entry {index} must be a dict with 'start' and 'target'. For a GluonTS test set, pass "
+            "test_data.input; for a data frame, use predict_df."
+        )
+    start, target, item_id = entry["start"], np.asarray(entry["target"]), entry.get("item_id")
+    if not isinstance(start, pd.Period):
+        raise ValueError(f"The start of entry {index} must be a pandas Period, not {start!r}.")
+    if target.ndim not in (1, 2) or not target.size:
+        raise ValueError(
+            f"The target of entry {index} must be (time,) or (channels, time), not {target.shape}."
+        )
+    if target.dtype.kind != "f":
+        target = target.astype(float)
+    id = item_id.item() if isinstance(item_id, np.generic) else item_id
+    return _Entry(id, item_id, start, np.atleast_2d(target), target.ndim == 2)

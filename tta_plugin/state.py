@@ -1,0 +1,50 @@
+"""Named arrays: the one form in which anything learned or pending is held."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+
+class State:
+    """Named tensors, either shared or with one row per series slot.
+
+    Parameters
+    ----------
+    shared
+        Initial values of the tensors that all series share.
+    per_series
+        The row that each new series starts with. ``state[name]`` stacks these rows: ``(slots, ...)``.
+    """
+
+    def __init__(
+        self, shared: Mapping[str, Tensor] | None = None, per_series: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.initial_rows = dict(per_series or {})
+        self.arrays = dict(shared or {})
+        self.arrays |= {name: row.new_empty(0, *row.shape) for name, row in self.initial_rows.items()}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.arrays[name]
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        if name not in self.arrays:
+            raise KeyError(f"{name!r} was not declared in this State; it holds {sorted(self.arrays)}.")
+        self.arrays[name] = value
+
+    def to(self, device: torch.device) -> "State":
+        self.initial_rows = {name: row.to(device) for name, row in self.initial_rows.items()}
+        self.arrays = {name: array.to(device) for name, array in self.arrays.items()}
+        return self
+
+    def grow(self, slots: int) -> None:
+        """Hold at least this many rows."""
+        for name, row in self.initial_rows.items():
+            missing = slots - len(self[name])
+            if missing > 0:
+                self[name] = torch.cat([self[name], row.expand(missing, *self[name].shape[1:])])
+
+    def clear(self, slots: Tensor) -> None:
+        """Return these rows to their initial values."""
+        for name, row in self.initial_rows.items():
+            self[name][slots] = row

@@ -1,0 +1,1 @@
+"""Series and their clocks, pending forecasts, and the one loop."""

@@ -1,0 +1,144 @@
+"""From a frozen forecast to an issued one, and the learning behind it."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..adapters import Proposal, Task, Windows
+from ..backbones import Forecast
+from ..combine.bounds import apply_bounds
+from ..combine.combiner import Combiner
+from ..state import State
+from .history import MIN_OBSERVATIONS
+from .issued import Issued, Status
+from .memory import Memory
+from .schedule import Schedule
+from .settings import Settings
+
+
+class Corrector:
+    """The adapters, each on its own schedule, and on one more the guard and the calibration."""
+
+    def __init__(self, settings: Settings, task: Task, memory: Memory) -> None:
+        self.settings, self.task, self.memory = settings, task, memory
+        self.adapters = settings.adapters
+        self.adapter_states = [adapter.start(task).to(memory.device) for adapter in self.adapters]
+        self.combiner = Combiner(
+            task.horizon, task.levels, len(self.adapters), settings.guard, settings.calibrate, memory.device
+        )
+        self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
+        self.review_period = max(4, task.horizon // 4) if self.adapters else 512
+
+    def states(self) -> dict[str, State]:
+        states = {f"adapter{index}": state for index, state in enumerate(self.adapter_states)}
+        return states | self.combiner.states()
+
+    def welcome(self, slots: Tensor) -> None:
+        """Scale new series, and let the adapters study the history that they come with."""
+        if len(slots) and self.adapters:
+            self.memory.history.rescale(slots, self.memory.roster["known"][slots])
+            for adapter, state in zip(self.adapters, self.adapter_states, strict=True):
+                adapter.study(state, self.memory.series(slots))
+
+    def learn(self, step: int, now: bool = False) -> bool:
+        """Run each learner that is due, or all of them ``now``. Returns whether the guard was."""
+        due = [not schedule.learned if now else schedule.is_due(step) for schedule in self.schedules]
+        for learner, schedule in enumerate(self.schedules):
+            if due[learner]:
+                schedule.close(step)
+                if self.adapters:
+                    self._teach(learner)
+        return due[-1]
+
+    def open_batches(self, windows: Windows) -> None:
+        """Start a batch for each learner whose last one does not cover these windows of one moment."""
+        step = int(windows.cutoff[0])
+        for learner, schedule in enumerate(self.schedules):
+            if not schedule.covers(step) or (schedule.learned and step < schedule.closes):
+                is_adapter = learner < len(self.adapters)
+                schedule.open(
+                    step, self.adapters[learner].period(windows) if is_adapter else self.review_period
+                )
+
+    def issue(self, windows: Windows, base: Forecast) -> Issued:
+        """Propose, guard, calibrate, bound and record."""
+        base_quantiles = base.quantiles
+        if base_quantiles is None:
+            base_quantiles = base.mean[..., None].expand(-1, -1, len(self.task.levels))
+        failed = ~(base.mean.isfinite().all(1) & base_quantiles.isfinite().flatten(1).all(1))
+        if not self.adapters:
+            status = torch.where(failed, Status.BASE_FAILED, Status.FROZEN)
+            return Issued(base.mean, base_quantiles, base.mean, base_quantiles, status)
+
+        ordered = base_quantiles.sort().values
+        frozen = windows.to_scale(base.mean)
+        usable = windows.usable & ~failed & frozen.isfinite().all(1)
+        scale = torch.where(usable, windows._scale, 0.0)[:, None]
+        # From here on, values are in scaled units and measured from the frozen mean.
+        offsets = ((ordered - base.mean[..., None]) / scale[..., None]).float().nan_to_num(0.0, 0.0, 0.0)
+        windows = replace(
+            windows,
+            frozen=frozen.where(usable[:, None], 0.0),
+            spread=self.combiner.spread(offsets),
+            usable=usable,
+        )
+        proposals = [self._propose(index, windows) for index in range(len(self.adapters))]
+        combined = self.combiner.combine(windows.slot, offsets, proposals)
+        batches = [schedule.batch for schedule in self.schedules]
+        self.memory.ledger.record(windows, batches, combined.offers, combined.uncalibrated)
+
+        mean = base.mean + scale * combined.mean
+        quantiles = (ordered + scale[..., None] * (combined.quantiles - offsets)).sort().values
+        never_negative = self.memory.history["negative_since"][windows.slot] > windows.cutoff
+        return Issued(
+            apply_bounds(mean, base.mean, self.settings.bounds, never_negative),
+            apply_bounds(quantiles, ordered, self.settings.bounds, never_negative),
+            base.mean,
+            base_quantiles,
+            self._status(windows, failed, corrected=combined.mean.ne(0).any(1)),
+        )
+
+    def forget(self, slots: Tensor) -> None:
+        """Let the adapters drop what the remaining series learned about these."""
+        group, channel = self.memory.roster["group"], self.memory.roster["channel"]
+        for number in group[slots].unique():
+            peers, leaving = (group == number).nonzero()[:, 0], slots[group[slots] == number]
+            for adapter, state in zip(self.adapters, self.adapter_states, strict=True):
+                adapter.forget(state, peers, channel[leaving])
+
+    def _teach(self, learner: int) -> None:
+        memory, is_adapter = self.memory, learner < len(self.adapters)
+        feedback, rows = memory.collect(learner, self.schedules[learner].batch, whole_batches=is_adapter)
+        active = memory.roster["started"].nonzero()[:, 0]
+        if is_adapter:
+            adapter, state = self.adapters[learner], self.adapter_states[learner]
+            if len(feedback):
+                adapter.learn(state, feedback)
+            adapter.study(state, memory.series(active))
+            return
+        if len(feedback):
+            self.combiner.learn(feedback, memory.ledger["offers"][rows], memory.ledger["quantiles"][rows])
+        memory.history.rescale(active, memory.roster["known"][active])
+        memory.drop_unreadable()
+
+    def _propose(self, index: int, windows: Windows) -> Proposal:
+        """An adapter's proposal as a change from the frozen mean; NaN where it must not apply."""
+        adapter, shape = self.adapters[index], tuple(windows.frozen.shape)
+        proposal = adapter.propose(self.adapter_states[index], windows)
+        for found, wanted in ((proposal.mean, shape), (proposal.quantiles, (*shape, len(self.task.levels)))):
+            if found is not None and found.shape != wanted:
+                raise ValueError(
+                    f"{type(adapter).__name__} proposed shape {tuple(found.shape)}, not {wanted}."
+                )
+        frozen = windows.frozen.where(windows.usable[:, None], torch.nan)
+        quantiles = None if proposal.quantiles is None else proposal.quantiles.float() - frozen[..., None]
+        return Proposal(proposal.mean.float() - frozen, quantiles)
+
+    def _status(self, windows: Windows, failed: Tensor, corrected: Tensor) -> Tensor:
+        status = torch.where(corrected, Status.ADAPTED, Status.NO_GAIN_YET)
+        status[corrected & (windows.cutoff < self.memory.roster["frontier"])] = Status.ADAPTED_BUT_LAGGING
+        status[windows._scale == 0] = Status.CONSTANT_HISTORY
+        status[self.memory.history["observations"][windows.slot] < MIN_OBSERVATIONS] = Status.SHORT_HISTORY
+        status[failed] = Status.BASE_FAILED
+        return status

@@ -1,0 +1,229 @@
+"""The one loop. For each cutoff, in time order: reveal, learn, forecast, correct, record."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..adapters import Task, Windows
+from ..arrays import NEVER, ranges
+from ..backbones import Forecast
+from ..backbones.runner import Runner
+from ..combine.samples import move_samples
+from ..state import State
+from .corrector import Corrector
+from .feed import Feed, Requests
+from .history import SLACK
+from .issued import Issued
+from .memory import Memory
+from .schedule import warmup_range
+from .settings import Settings
+
+Sink = Callable[[np.ndarray, Issued], None]
+"""Takes the positions of some of a feed's requests, and their forecasts."""
+
+VALUES_PER_SEGMENT = 2**22
+
+
+class Stream:
+    """Everything that a predictor has seen and learned.
+
+    Requests are issued in segments: runs of cutoffs between which nothing is learned and no series
+    joins. A segment is computed as one batch and equals its cutoffs taken one by one.
+    """
+
+    def __init__(self, base: Runner, settings: Settings, cycle: int) -> None:
+        self.base, self.settings = base, settings
+        self.task = Task(
+            base.horizon, base.context_length, base.levels, base.season, cycle, settings.seed, base
+        )
+        self.memory = Memory(self.task, len(settings.adapters), settings.history_length, base.device)
+        self.corrector = Corrector(settings, self.task, self.memory)
+
+    def states(self) -> dict[str, State]:
+        """Every state that has a row per slot."""
+        memory = self.memory
+        parts = {
+            "roster": memory.roster,
+            "history": memory.history,
+            "ledger": memory.ledger,
+            "latest": memory.latest,
+        }
+        return {name: part.state for name, part in parts.items()} | self.corrector.states()  # type: ignore[attr-defined]
+
+    def forecast(self, feed: Feed, sink: Sink, samples: bool = False) -> None:
+        """Answer the feed's requests."""
+        self.memory.require_in_time(feed)
+        self._run(feed, sink, samples=samples)
+
+    def fit(self, feed: Feed) -> None:
+        """Answer the feed's requests as prior knowledge: with no warm-up, and learning all at the end."""
+        self._run(feed, _discard, prior=True)
+        if len(feed.requests):
+            self.corrector.learn(int(feed.requests.cutoff.max()), now=True)
+
+    def update(self, feed: Feed) -> None:
+        """Reveal the feed's rows. They are learned from when the next forecast is asked for."""
+        slots = self.memory.roster.find(feed.keys)
+        self._register(feed, slots, np.flatnonzero(slots < 0))
+        memory, slot = self.memory, self.memory.tensor(slots)
+        memory.store(slot[feed.series], memory.tensor(feed.step), memory.tensor(feed.value))
+        memory.roster["known"][slot] = memory.history["end"][slot]
+        memory.roster["heard"][slot] = memory.roster["age"]
+
+    def forget(self, ids: Sequence[Hashable]) -> None:
+        self._remove(self.memory.tensor(self.memory.roster.slots_of(ids)).long())
+
+    def _run(
+        self, feed: Feed, sink: Sink, samples: bool = False, prior: bool = False, replay: bool = False
+    ) -> None:
+        memory, roster = self.memory, self.memory.roster
+        order = feed.time_order()
+        requests, slots = feed.requests[order], roster.find(feed.keys)
+        moments = np.flatnonzero(np.diff(requests.cutoff) | np.diff(feed.phase[requests.series])) + 1
+        moments = np.concatenate([[0], moments, [len(requests)]])
+
+        start = 0
+        while start < len(requests):
+            stop = int(moments[np.searchsorted(moments, start, side="right")])
+            head = requests[start:stop]
+            step, warmed = int(head.cutoff[0]), False
+            if not replay:
+                warmed = self._admit(feed, slots, head, warm=not prior)
+            slot = memory.tensor(slots[head.series])
+            self._reveal(feed, slots, head)
+            windows = self._windows(slot, head, replay)
+            if not replay and memory.latest.holds(slot, windows.cutoff, self._shown(windows)):
+                issued = memory.latest.recall(slot)
+                sink(
+                    order[start:stop],
+                    self._with_samples(issued, self._forecast(windows)) if samples else issued,
+                )
+                start = stop
+                continue
+
+            memory.ledger.withdraw(slot, step)
+            roster["heard"][slot] = roster["age"]
+            newcomers = slot[~roster["started"][slot]]
+            roster["started"][slot] = True
+            self.corrector.welcome(newcomers)
+            if self.corrector.learn(step, now=warmed) and not replay:
+                self._expire(slots)
+            self.corrector.open_batches(self._windows(slot, head, replay))
+
+            end = self._segment_end(requests, slots, moments, start, stop)
+            self._reveal(feed, slots, requests[stop:end])
+            segment = requests[start:end]
+            windows = self._windows(memory.tensor(slots[segment.series]), segment, replay)
+            base = self._forecast(windows)
+            issued = self.corrector.issue(windows, base)
+            roster["heard"][windows.slot] = roster["age"]
+            if not replay:
+                memory.latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
+                if not prior:
+                    roster["frontier"].clamp_(min=int(segment.cutoff[-1]))
+            sink(order[start:end], self._with_samples(issued, base) if samples else issued)
+            start = end
+
+    def _segment_end(
+        self, requests: Requests, slots: np.ndarray, moments: np.ndarray, start: int, stop: int
+    ) -> int:
+        """How far the requests from ``stop`` on can be issued together with the moment ``start:stop``."""
+        quiet = min(requests.cutoff[start] + SLACK, *(plan.quiet_until for plan in self.corrector.schedules))
+        row_size = self.task.context_length + self.task.horizon * len(self.task.levels)
+        end = min(
+            int(np.searchsorted(requests.cutoff, quiet, side="right")), start + VALUES_PER_SEGMENT // row_size
+        )
+        if end <= stop:
+            return stop
+        rest = requests[stop:end]
+        slot, cutoff = self.memory.tensor(slots[rest.series]), self.memory.tensor(rest.cutoff)
+        plain = (
+            (slot >= 0) & self.memory.roster["started"][slot] & (self.memory.latest["cutoff"][slot] != cutoff)
+        )
+        special = np.flatnonzero(~plain.cpu().numpy() | rest.revises)
+        end = stop + int(special[0]) if len(special) else end
+        return int(moments[np.searchsorted(moments, end, side="right") - 1])
+
+    def _admit(self, feed: Feed, slots: np.ndarray, head: Requests, warm: bool) -> bool:
+        """Register the moment's new series and replay their past. Returns whether any was replayed."""
+        memory, series = self.memory, head.series
+        unknown = series[slots[series] < 0]
+        self._register(feed, slots, unknown)
+        joining = head[~memory.roster["started"][memory.tensor(slots[series])].cpu().numpy()]
+        if not len(joining):
+            return False
+        # From its first row: a series that expired earlier in this feed starts again.
+        self._reveal(feed, slots, replace(joining, begin=feed.offsets[joining.series]))
+        if not (warm and self.settings.warmup and self.settings.adapters):
+            return False
+
+        slot, cutoff = memory.tensor(slots[joining.series]), int(head.cutoff[0])
+        first = memory.history.oldest(slot, memory.history["end"][slot]).cpu().numpy()
+        earliest, stride = warmup_range(
+            self.settings.warmup, first, cutoff, self.task.horizon, self.task.context_length
+        )
+        keys = [feed.keys[index] for index in joining.series]
+        past = feed.take(joining.series[:0]).with_series(keys, feed.phase[joining.series])
+        past = past.rolling(earliest, np.full(len(keys), cutoff - stride), stride)
+        memory.roster["known"][slot] = NEVER
+        self._run(past, _discard, replay=True)
+        return len(past.requests) > 0
+
+    def _register(self, feed: Feed, slots: np.ndarray, series: np.ndarray) -> None:
+        if len(series):
+            slots[series] = self.memory.roster.add([feed.keys[index] for index in series], feed.phase[series])
+            for state in self.states().values():
+                state.grow(len(self.memory.roster.keys))
+
+    def _reveal(self, feed: Feed, slots: np.ndarray, requests: Requests) -> None:
+        """Store the requests' rows and move their series' clocks."""
+        memory, slot = self.memory, slots[requests.series]
+        owner, rows = ranges(requests.begin, requests.end - requests.begin)
+        memory.store(
+            memory.tensor(slot[owner]), memory.tensor(feed.step[rows]), memory.tensor(feed.value[rows])
+        )
+        memory.roster["known"].scatter_reduce_(0, memory.tensor(slot), memory.tensor(requests.cutoff), "amax")
+
+    def _expire(self, slots: np.ndarray) -> None:
+        """Age the stream by one review and forget the series that have been silent too long."""
+        roster = self.memory.roster
+        silent = (roster["group"] >= 0) & (roster["age"] - roster["heard"] >= self.settings.expire_after)
+        roster["age"].add_(self.corrector.review_period)
+        if silent.any():
+            self._remove(silent.nonzero()[:, 0])
+            slots[np.isin(slots, silent.nonzero()[:, 0].cpu().numpy())] = -1
+
+    def _remove(self, slots: Tensor) -> None:
+        self.corrector.forget(slots)
+        self.memory.ledger.drop(torch.isin(self.memory.ledger["slot"], slots))
+        self.memory.roster.remove(slots)
+        for state in self.states().values():
+            state.clear(slots)
+
+    def _windows(self, slot: Tensor, requests: Requests, replay: bool) -> Windows:
+        cutoff = self.memory.tensor(requests.cutoff)
+        now = self.memory.history["end"][slot] if replay else cutoff
+        return self.memory.windows(slot, cutoff, now, self.memory.tensor(requests.visible))
+
+    def _shown(self, windows: Windows) -> Tensor:
+        return torch.minimum(windows.cutoff - windows._oldest + 1, windows._visible).clamp(
+            max=self.task.context_length
+        )
+
+    def _forecast(self, windows: Windows) -> Forecast:
+        length = self.task.context_length
+        return self.base.forecast(
+            windows.raw_contexts(length if self.base.backbone.fixed_context else windows.readable(length))
+        )
+
+    def _with_samples(self, issued: Issued, base: Forecast) -> Issued:
+        if base.samples is None:
+            raise ValueError("output='samples' needs a base that draws samples; this one does not.")
+        return replace(issued, samples=move_samples(base.samples, issued.base_quantiles, issued.quantiles))
+
+
+def _discard(rows: np.ndarray, issued: Issued) -> None:
+    pass

@@ -1,0 +1,52 @@
+"""The choices that shape a stream."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from ..adapters import Adapter
+from ..combine.bounds import Bounds
+
+DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of ``TTAPredictor`` that the loop needs, checked."""
+
+    adapters: tuple[Adapter, ...]
+    quantile_levels: tuple[float, ...]
+    warmup: int | Literal["auto"]
+    guard: bool
+    calibrate: bool
+    bounds: Bounds
+    seed: int
+    history_length: int
+    expire_after: int
+
+    def __post_init__(self) -> None:
+        if not self.quantile_levels or not all(0 < level < 1 for level in self.quantile_levels):
+            raise ValueError(
+                f"quantile_levels must lie strictly between 0 and 1, not {self.quantile_levels}."
+            )
+        if self.warmup != "auto":
+            require_count("warmup, unless 'auto',", self.warmup, least=0)
+        require_count("seed", self.seed, least=0)
+        require_count("history_length", self.history_length)
+        require_count("expire_after", self.expire_after)
+        if self.bounds not in ("auto", None):
+            if not isinstance(self.bounds, tuple) or len(self.bounds) != 2:
+                raise ValueError(f"bounds must be 'auto', None or (low, high), not {self.bounds!r}.")
+            low, high = self.bounds
+            if low is not None and high is not None and not low <= high:
+                raise ValueError(f"bounds must have low <= high, not {self.bounds}.")
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The levels that the loop works with: those asked for, and always the deciles."""
+        return tuple(sorted({*DECILES, *self.quantile_levels}))
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
