@@ -19,7 +19,7 @@ def python(*arguments, **options):
 
 
 def test_demo(tmp_path):
-    output = python(ROOT / "examples/demo.py", "--days", "10", cwd=tmp_path)
+    output = python(ROOT / "examples/demo.py", "--days", "28", cwd=tmp_path)
     assert re.search(r"MSE: frozen \d+, adapted \d+", output)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 

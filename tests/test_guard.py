@@ -20,9 +20,6 @@ class Shift(Adapter):
     def propose(self, state, windows):
         return Proposal(windows.frozen + self.size)
 
-    def learn(self, state, feedback):
-        pass
-
 
 def gain(model, values, **options):
     base, adapted = backtest(model, entries(values), **options).metrics["mse"]

@@ -107,6 +107,39 @@ class Hoards(Bias):
         state["all"] = torch.cat([state["all"], feedback.residual])
 
 
+class Witness(Bias):
+    """Notes the latest step that it has been shown, and is never asked about an earlier one."""
+
+    def start(self, task):
+        return State(per_series={"bias": torch.zeros(task.horizon), "seen": torch.tensor(0)})
+
+    def study(self, state, series):
+        state["seen"].scatter_reduce_(0, series.slot, series.cutoff, "amax")
+
+    def learn(self, state, feedback):
+        last_lead = (feedback.revealed * torch.arange(1, feedback.task.horizon + 1)).amax(1)
+        state["seen"].scatter_reduce_(0, feedback.slot, feedback.cutoff + last_lead, "amax")
+
+    def propose(self, state, windows):
+        assert (state["seen"][windows.slot] <= windows.cutoff).all()
+        return super().propose(state, windows)
+
+
+def test_the_warm_up_never_scores_a_proposal_that_saw_its_target():
+    trial = Trial(Witness(), options={"warmup": "auto"})
+    predictor = trial.predictor()
+    trial.run(predictor=predictor)
+    assert predictor.get_state()[0]["adapter0/seen"].all()
+
+
+def test_state_is_refused_by_a_predictor_with_other_settings():
+    trial = Trial("dbcm")
+    predictor = trial.predictor()
+    trial.run(trial.ticks()[0], predictor)
+    with pytest.raises(ValueError, match="rank=8"):
+        Trial(DBCM(rank=4)).predictor().set_state(*predictor.get_state())
+
+
 def test_a_users_adapter_passes():
     checks.check_adapter(Bias())
 

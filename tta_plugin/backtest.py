@@ -30,7 +30,7 @@ class BacktestResult:
     """If kept: the columns of ``predict_df`` and the actuals."""
 
     def __repr__(self) -> str:
-        return f"{self.predictor!r}\n{self.metrics.to_string(float_format='{:.4g}'.format)}"
+        return f"{self.predictor!r}\n{self.metrics.to_string(float_format='{:.5g}'.format)}"
 
 
 def backtest(

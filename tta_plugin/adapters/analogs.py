@@ -9,7 +9,10 @@ from torch import Tensor
 from ..state import State
 from .features import average, boxes, by_season
 from .protocol import Adapter, Proposal, require_positive
-from .windows import ERROR_LIMIT, Feedback, Task, Windows
+from .windows import ERROR_LIMIT, Task, Windows
+
+RUN_UP_SEASONS = 3
+OFF_CYCLE_PENALTY = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,8 @@ class Analogs(Adapter):
         A moment's weight is its mean squared distance to the power of minus this.
     """
 
+    learns_from_errors = False
+
     seasons: int = 700
     neighbours: int = 32
     sharpness: float = 2.5
@@ -38,9 +43,6 @@ class Analogs(Adapter):
 
     def start(self, task: Task) -> State:
         return State()
-
-    def learn(self, state: State, feedback: Feedback) -> None:
-        """There is nothing to learn."""
 
     def period(self, windows: Windows) -> int:
         return 512
@@ -57,42 +59,60 @@ class Analogs(Adapter):
 
     def _forecast(self, windows: Windows, season: int) -> Tensor:
         """``(3, rows, horizon)``: the mean, the median and the mean deviation; NaN with no analog."""
-        horizon, device, span = windows.task.horizon, windows.slot.device, max(3 * season, 48)
+        horizon, span = windows.task.horizon, max(RUN_UP_SEASONS * season, 48)
         nearest = -(-horizon // season)  # a later moment's continuation has not happened yet
-        count = min(self.seasons + nearest, (windows.available(2**40) - span // 2) // season)
-        if count < nearest:
+        oldest = min(self.seasons + nearest, (int(windows.length.max()) - span // 2) // season)
+        if oldest < nearest:
             return windows.frozen.new_full((), torch.nan)
-        past = windows.past(span + count * season).clamp_(-ERROR_LIMIT, ERROR_LIMIT)
+        past = windows.past(span + oldest * season).clamp_(-ERROR_LIMIT, ERROR_LIMIT)
+        keys, level, size = _describe(past.unfold(1, span, season))
+        age = torch.arange(oldest, nearest - 1, -1, device=past.device)
+        distance = (keys[:, : len(age)] - keys[:, -1:]).square_().nanmean(2)
+        distance[age * season + span // 2 > windows.length[:, None]] = torch.nan
+        weight, chosen = self._choose(distance, age, windows.task.cycle)
 
-        # A key is the run-up to a moment, in ever coarser averages, with most of its level taken out.
-        edges = [0]
-        while edges[-1] < span:
-            edges.append(min(span, max(edges[-1] + 1, int(edges[-1] * 1.35))))
-        keys = average(past.unfold(1, span, season), boxes(tuple(pairwise(edges)), span, device))
-        level = keys.nanmean(2, keepdim=True)
-        size = (keys - level).abs().nanmean(2, keepdim=True) + 0.05
-        keys = keys - 0.85 * level
-        distance = (keys[:, : count - nearest + 1] - keys[:, -1:]).square().nanmean(2)
-        age = torch.arange(count, nearest - 1, -1, device=device)
+        # Each path is a moment's own value and what followed, moved and stretched to the present.
+        row = torch.arange(len(windows), device=past.device)[:, None]
+        paths = past[:, span - 1 :].unfold(1, 1 + horizon, season)[row, chosen] - level[row, chosen]
+        paths *= (size[:, -1:] / size[row, chosen]).sqrt().clamp(0.5, 2)
+        return _summarise(paths, weight, now=past[:, -1:] - level[:, -1], level=level[:, -1])
+
+    def _choose(self, distance: Tensor, age: Tensor, cycle: int) -> tuple[Tensor, Tensor]:
+        """The weights and positions of the best moments. Recent ones, and the same weekday, are preferred."""
         score = (
-            -self.sharpness * ((distance + 1e-4).log() + 0.3 * (age % windows.task.cycle > 0))
-            - 0.25 * age.log()
+            -self.sharpness * (distance + 1e-4).log() - OFF_CYCLE_PENALTY * (age % cycle > 0) - age.log() / 4
         )
-        usable = ~score.isnan() & (age * season + span // 2 <= windows.length[:, None])
-        score = torch.nn.functional.pad(score.where(usable, -torch.inf), (0, 1), value=-torch.inf)
+        score = torch.nn.functional.pad(score.nan_to_num(-torch.inf), (0, 1), value=-torch.inf)
         score, chosen = score.topk(min(self.neighbours + 1, score.shape[1]))
         # Measured from the first moment left out, weights fade to zero, so that a near tie flips nothing.
         weight = (score - score[:, :1]).exp()
-        weight, chosen = (weight - weight[:, -1:])[:, :-1, None], chosen[:, :-1].clamp(max=count - nearest)
+        return (weight - weight[:, -1:])[:, :-1], chosen[:, :-1].clamp(max=len(age) - 1)
 
-        row = torch.arange(len(windows), device=device)[:, None]
-        paths = past[:, span:].unfold(1, horizon, season)[row, chosen] - level[row, chosen]
-        paths *= (size[:, -1:] / size[row, chosen]).sqrt().clamp(0.5, 2)
-        weight = weight * ~paths.isnan()
-        weight, paths = weight / weight.sum(1, keepdim=True), paths.nan_to_num_()
-        mean = (weight * paths).sum(1, keepdim=True)
-        miss = (paths - mean).abs_()
-        deviation = (weight * miss).sum(1, keepdim=True)
-        weight /= miss.add_(0.3 * deviation + 1e-4)  # one reweighted step towards the median
-        median = (weight * paths).sum(1, keepdim=True) / weight.sum(1, keepdim=True)
-        return torch.stack([mean + level[:, -1:], median + level[:, -1:], deviation])[:, :, 0]
+
+def _describe(run_ups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The key, level and size of each run-up. A key is ever coarser averages, with little of the level."""
+    span, edges = run_ups.shape[2], [0]
+    while edges[-1] < span:
+        edges.append(min(span, max(edges[-1] + 1, int(edges[-1] * 1.35))))
+    means = average(run_ups.contiguous(), boxes(tuple(pairwise(edges)), span, run_ups.device))
+    level = means.nanmean(2, keepdim=True)
+    size = (means - level).abs_().nanmean(2, keepdim=True) + 0.05
+    emphasis = means.new_tensor(edges[1:]) ** -0.25
+    return (means - 0.85 * level) * (emphasis / emphasis.square().mean().sqrt()), level, size
+
+
+def _summarise(paths: Tensor, weight: Tensor, now: Tensor, level: Tensor) -> Tensor:
+    """The weighted mean, median and mean deviation of ``(rows, neighbours, 1 + horizon)`` paths."""
+    weight = weight[..., None] * paths.clamp(1, 1).nan_to_num_()
+    weight /= weight.sum(1, keepdim=True)
+    mean = (weight * paths.nan_to_num_()).sum(1)
+    miss = paths.sub_(mean[:, None])
+    # The present's departure from its analogs lasts as long as their own departures did.
+    covariance = (weight * miss * miss[..., :1]).sum(1)
+    lasting = (covariance[:, 1:] / (covariance[:, :1] + 1e-4)).clamp(0, 1).nan_to_num(1.0).cummin(1).values
+    mean = level + mean[:, 1:] + (lasting * (now - mean[:, :1])).nan_to_num()
+    weight, miss = weight[..., 1:], miss[..., 1:]
+    distance = miss.abs()
+    deviation = (weight * distance).sum(1)
+    weight = weight / distance.add_(0.3 * deviation[:, None] + 1e-4)  # one reweighted step towards the median
+    return torch.stack([mean, mean + (weight * miss).sum(1) / weight.sum(1), deviation])

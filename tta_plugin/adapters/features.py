@@ -30,7 +30,7 @@ class Features:
     by_lead: Tensor
     """``(rows, leads, BY_LEAD)``"""
     common: Tensor
-    """``(rows, COMMON)``. The last two are the level and 1."""
+    """``(rows, COMMON)``"""
 
 
 def average(values: Tensor, weights: Tensor, over_rows: bool = False) -> Tensor:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -23,6 +24,9 @@ class Proposal:
 class Adapter(ABC):
     """A way to correct forecasts. The object holds settings; all that it learns goes in its ``State``."""
 
+    learns_from_errors: ClassVar[bool] = True
+    """If false, ``learn`` is never called, and no window is kept waiting for this adapter."""
+
     @abstractmethod
     def start(self, task: Task) -> State:
         """The state before anything is learned."""
@@ -34,8 +38,7 @@ class Adapter(ABC):
         The rows may have several cutoffs, so a row may depend only on rows of its own ``windows.group``.
         """
 
-    @abstractmethod
-    def learn(self, state: State, feedback: Feedback) -> None:
+    def learn(self, state: State, feedback: Feedback) -> None:  # noqa: B027
         """Update ``state`` from earlier windows and what has been revealed of their targets."""
 
     def study(self, state: State, series: Windows) -> None:  # noqa: B027

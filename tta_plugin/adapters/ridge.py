@@ -21,7 +21,8 @@ STUDY_WINDOWS, STUDY_WINDOWS_PER_SERIES, STUDY_STRIDE = 12_000, 128, 4
 
 @dataclass(frozen=True, kw_only=True)
 class _Ridge(Adapter):
-    """
+    """What both ridges share: the settings, the features and the training.
+
     Parameters
     ----------
     penalty
@@ -30,14 +31,11 @@ class _Ridge(Adapter):
         How strongly each series' weights are drawn to the pooled ones, likewise. ``None`` pools fully.
     half_life
         The steps after which an observation counts half.
-    evenness
-        Windows are weighed by their volatility to the power of minus this.
     """
 
     penalty: float = 10.0
     pooling: float | None = 30.0
     half_life: float = 16_000.0
-    evenness: float = 1.0
 
     def __post_init__(self) -> None:
         require_positive(self, "penalty", "pooling", "half_life")
@@ -68,7 +66,7 @@ class _Ridge(Adapter):
             leads = regression.lead_blocks(horizon, slots.device)[2]
             features = seasonal_features(windows, leads)
             by_lead, common, origin = self._problem(windows, features, leads)
-            weight = worth * (0.4 / (features.volatility[:, 0] + 0.1)) ** self.evenness
+            weight = worth * 0.4 / (features.volatility[:, 0] + 0.1)  # so that calm spells are heard too
             target = (target[:, leads] - origin).clamp(-ERROR_LIMIT, ERROR_LIMIT)
             present, index = windows.slot.unique_consecutive(return_inverse=True)
             sums = regression.moments(by_lead, common, target, weight, index, len(present))
@@ -82,19 +80,14 @@ class _Ridge(Adapter):
 class HistoryRidge(_Ridge):
     """Forecasts from seasonal profiles and recent departures from them, without the base.
 
-    It learns from all the history that a series arrives with. With ``reverts=False`` it does not
-    know the series' long-run level, and so never pulls a forecast towards it.
+    It learns from all the history that a series arrives with.
     """
 
-    reverts: bool = True
+    learns_from_errors = False
 
     def start(self, task: Task) -> State:
-        size = BY_LEAD + COMMON - 2 * (not self.reverts)
-        shared, own = regression.start_regression(task.horizon, size, self.pooling is not None)
+        shared, own = regression.start_regression(task.horizon, BY_LEAD + COMMON, self.pooling is not None)
         return State(shared, own | {"studied": torch.tensor(NEVER)})
-
-    def learn(self, state: State, feedback: Feedback) -> None:
-        """The base's errors teach it nothing."""
 
     def study(self, state: State, series: Windows) -> None:
         horizon = series.task.horizon
@@ -122,7 +115,7 @@ class HistoryRidge(_Ridge):
         self._train(state, examples(), series.slot, steps)
 
     def _problem(self, windows: Windows, features: Features, leads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return features.by_lead, features.common if self.reverts else features.common[:, :-2], features.level
+        return features.by_lead, features.common, features.level
 
 
 @dataclass(frozen=True, kw_only=True)

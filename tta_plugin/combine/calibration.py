@@ -13,7 +13,7 @@ from ..arrays import interpolate
 from .record import Record
 
 GRID = (0.1, 0.4, 0.7, 1.05, 1.5, 1.8, 2.2, 2.8, 4.0, 6.0, 12.0)
-HALF_LIFE = 64.0
+HALF_LIFE = 24.0
 POOL_PRIOR, SERIES_PRIOR, SKEW_PRIOR = 8.0, 64.0, 200.0
 """In independent windows. A lopsided record is mostly a passing trend, so it is believed last."""
 

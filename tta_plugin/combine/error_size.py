@@ -6,7 +6,7 @@ from torch import Tensor
 from ..adapters import Feedback
 from .record import Record
 
-HALF_LIFE = 8.0
+HALF_LIFE = 2.0
 PRIOR = 0.25
 """In independent windows: how much a block of leads takes after those before it."""
 LARGEST_MISS = 6.0

@@ -27,7 +27,7 @@ HALF_LIVES = (256.0, 16.0)
 POOL_PRIORS = ((16, 4, 4), (32, 16, 32))
 SERIES_PRIORS = ((48, 16, 16), (64, 64, 64))
 """In independent windows, for the slow and the fast record: mean, median, width."""
-HALF_TRUST = 4.0
+HALF_TRUST = 6.0
 """The squared t-statistic of a gain at which its weights count half."""
 LARGEST_ERROR = 16.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
@@ -88,7 +88,7 @@ class Guard:
         proof = _significance(pooled[:, SLOW], slow)
         for block in range(1, len(proof)):
             proof[block] += proof[block - 1] / 2
-        own_proof = proof + 0.5 * _significance(own[:, :, SLOW], weights)
+        own_proof = proof.maximum(_significance(own[:, :, SLOW], weights))
         self.record.store(fast * _trust(proof), slots, weights * _trust(own_proof))
 
 
@@ -112,7 +112,7 @@ def _significance(sums: Tensor, weights: Tensor) -> Tensor:
 
 
 def _trust(significance: Tensor) -> Tensor:
-    trust = significance.square() / (significance.square() + HALF_TRUST**2)
+    trust = significance**4 / (significance**4 + HALF_TRUST**4)
     trust[..., WIDTH] = 1
     return trust[..., None]
 

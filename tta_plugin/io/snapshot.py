@@ -1,7 +1,7 @@
 """A stream as named arrays and a JSON-ready header."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,7 @@ def _identity(stream: Stream) -> dict[str, Any]:
         "history_length": stream.memory.history.length,
         "levels": list(task.levels),
         "adapters": [adapter.describe(task) for adapter in stream.settings.adapters],
+        "adapter settings": [repr(adapter) for adapter in stream.settings.adapters if is_dataclass(adapter)],
     }
 
 

@@ -28,7 +28,7 @@ class Corrector:
             task.horizon, task.levels, len(self.adapters), settings.guard, settings.calibrate, memory.device
         )
         self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
-        self.review_period = max(4, task.horizon // 4) if self.adapters else 512
+        self.review_period = max(4, min(task.horizon, 12), task.horizon // 4) if self.adapters else 512
 
     def states(self) -> dict[str, State]:
         states = {f"adapter{index}": state for index, state in enumerate(self.adapter_states)}
@@ -47,8 +47,10 @@ class Corrector:
         for learner, schedule in enumerate(self.schedules):
             if due[learner]:
                 schedule.close(step)
-                if self.adapters:
+                if learner < len(self.adapters):
                     self._teach(learner)
+                elif self.adapters:
+                    self._review()
         return due[-1]
 
     def open_batches(self, windows: Windows) -> None:
@@ -108,18 +110,21 @@ class Corrector:
                 adapter.forget(state, peers, channel[leaving])
 
     def _teach(self, learner: int) -> None:
-        memory, is_adapter = self.memory, learner < len(self.adapters)
-        feedback, rows = memory.collect(learner, self.schedules[learner].batch, whole_batches=is_adapter)
-        active = memory.roster["started"].nonzero()[:, 0]
-        if is_adapter:
-            adapter, state = self.adapters[learner], self.adapter_states[learner]
+        adapter, state, memory = self.adapters[learner], self.adapter_states[learner], self.memory
+        if adapter.learns_from_errors:
+            feedback, _ = memory.collect(learner, self.schedules[learner].batch, whole_batches=True)
             if len(feedback):
                 adapter.learn(state, feedback)
-            adapter.study(state, memory.series(active))
-            return
+        adapter.study(state, memory.series(memory.roster.started))
+
+    def _review(self) -> None:
+        """Score the proposals, refresh the scales, and drop what can no longer be learned from."""
+        memory = self.memory
+        feedback, rows = memory.collect(len(self.adapters), self.schedules[-1].batch, whole_batches=False)
         if len(feedback):
             self.combiner.learn(feedback, memory.ledger["offers"][rows], memory.ledger["quantiles"][rows])
-        memory.history.rescale(active, memory.roster["known"][active])
+        slots = memory.roster.started
+        memory.history.rescale(slots, memory.roster["known"][slots])
         memory.drop_unreadable()
 
     def _propose(self, index: int, windows: Windows) -> Proposal:

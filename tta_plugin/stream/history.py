@@ -80,7 +80,10 @@ class History:
     def rescale(self, slot: Tensor, known: Tensor) -> None:
         """Take a new mean, deviation and season from the steps up to ``known``, if enough are new."""
         waited = known - self["scaled_at"][slot]
-        due = (waited > 0) & ((self["scale"][slot] == 0) | (waited >= self["observations"][slot] // 16))
+        latest = self.read(slot, known, 1, known)[:, 0]
+        scale = self["scale"][slot]
+        outgrown = (scale == 0) | ((latest - self["loc"][slot]).abs() > 6 * scale)
+        due = (waited > 0) & (outgrown | (waited >= self["observations"][slot] // 16))
         for rows in due.nonzero()[:, 0].split(256):
             if len(rows):
                 self._rescale(slot[rows], known[rows])

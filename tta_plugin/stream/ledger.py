@@ -14,7 +14,9 @@ WINDOWS_PER_HORIZON = 96
 class Ledger:
     """One row per recorded window, until every learner has finished with it."""
 
-    def __init__(self, horizon: int, levels: int, adapters: int, device: torch.device) -> None:
+    def __init__(self, horizon: int, levels: int, waiting: list[bool], device: torch.device) -> None:
+        """``waiting`` says for each adapter whether it wants feedback. The guard is one more learner."""
+        adapters, self._unwanted = len(waiting), ~torch.tensor([*waiting, True], device=device)
         self.stride = -(-horizon // WINDOWS_PER_HORIZON)
         zero, real, learners = torch.tensor(0), torch.zeros((), dtype=torch.float64), adapters + 1
         self.rows = State(
@@ -64,7 +66,7 @@ class Ledger:
         slot, cutoff = slot[kept], cutoff[kept]
         self["gap"][rows] = cutoff - self._previous(slot, cutoff)
         self["batch"][rows] = cutoff.new_tensor(batch)
-        self["live"][rows], self["leads_seen"][rows], self["finished"][rows] = True, 0, False
+        self["live"][rows], self["leads_seen"][rows], self["finished"][rows] = True, 0, self._unwanted
         self.state["recorded_at"].scatter_reduce_(0, slot, cutoff, "amax")
 
     def withdraw(self, slot: Tensor, cutoff: int) -> None:

@@ -39,19 +39,12 @@ class Stream:
         self.task = Task(
             base.horizon, base.context_length, base.levels, base.season, cycle, settings.seed, base
         )
-        self.memory = Memory(self.task, len(settings.adapters), settings.history_length, base.device)
+        self.memory = Memory(self.task, settings, base.device)
         self.corrector = Corrector(settings, self.task, self.memory)
 
     def states(self) -> dict[str, State]:
         """Every state that has a row per slot."""
-        memory = self.memory
-        parts = {
-            "roster": memory.roster,
-            "history": memory.history,
-            "ledger": memory.ledger,
-            "latest": memory.latest,
-        }
-        return {name: part.state for name, part in parts.items()} | self.corrector.states()  # type: ignore[attr-defined]
+        return self.memory.states() | self.corrector.states()
 
     def forecast(self, feed: Feed, sink: Sink, samples: bool = False) -> None:
         """Answer the feed's requests."""

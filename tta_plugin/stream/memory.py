@@ -9,24 +9,30 @@ from torch import Tensor
 from ..adapters import Feedback, Task, Windows
 from ..adapters.windows import ERROR_LIMIT
 from ..arrays import NEVER
+from ..state import State
 from .feed import WHOLE_HISTORY, Feed
 from .history import History
 from .issued import Latest
 from .ledger import Ledger
 from .roster import Roster
+from .settings import Settings
 
 
 class Memory:
     """The roster, the history, the pending windows and the latest forecasts."""
 
-    def __init__(self, task: Task, adapters: int, history_length: int, device: torch.device) -> None:
+    def __init__(self, task: Task, settings: Settings, device: torch.device) -> None:
         self.task, self.device = task, device
         self.roster = Roster(device)
         self.history = History(
-            max(history_length, task.context_length + 4 * task.horizon), task.season, device
+            max(settings.history_length, task.context_length + 4 * task.horizon), task.season, device
         )
-        self.ledger = Ledger(task.horizon, len(task.levels), adapters, device)
+        waiting = [adapter.learns_from_errors for adapter in settings.adapters]
+        self.ledger = Ledger(task.horizon, len(task.levels), waiting, device)
         self.latest = Latest(task.horizon, len(task.levels), device)
+
+    def states(self) -> dict[str, State]:
+        return {name: getattr(self, name).state for name in ("roster", "history", "ledger", "latest")}
 
     def tensor(self, array: np.ndarray | Sequence[int]) -> Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -49,6 +49,11 @@ class Roster:
         )
         return twin
 
+    @property
+    def started(self) -> Tensor:
+        """The slots of the series that have been forecast or replayed."""
+        return self["started"].nonzero()[:, 0]
+
     def find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
         """The slot of each series, or -1."""
         return np.fromiter((self._slots.get(key, -1) for key in keys), np.int64, len(keys))
