@@ -46,7 +46,8 @@ class Combiner:
         self.normal = torch.special.ndtri(torch.tensor(levels, device=device))
 
     def states(self) -> dict[str, State]:
-        return {name: getattr(self, name).record.state for name in ("guard", "error_size", "calibration")}
+        states = {name: getattr(self, name).record.state for name in ("guard", "error_size", "calibration")}
+        return states | {"coherence": self.guard.coherence.state}
 
     def spread(self, quantiles: Tensor) -> Tensor:
         """``(..., 2)``: the deviations of the normals that match the outer deciles, below and above."""

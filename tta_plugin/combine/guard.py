@@ -27,7 +27,7 @@ HALF_LIVES = (256.0, 16.0)
 POOL_PRIORS = ((16, 4, 4), (32, 16, 32))
 SERIES_PRIORS = ((48, 16, 16), (64, 64, 64))
 """In independent windows, for the slow and the fast record: mean, median, width."""
-HALF_TRUST = 6.0
+HALF_TRUST = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
 LARGEST_ERROR = 16.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
@@ -38,6 +38,7 @@ class Guard:
         self.adapters, sources = adapters, adapters + 2
         self.record = Record(horizon, (3, sources + 2, sources + 2), HALF_LIVES, (3, sources), device)
         self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
+        self.coherence = Record(horizon, (3,), HALF_LIVES[:1], (), device)
 
     def weights(self, slot: Tensor) -> Tensor:
         """``(rows, horizon, 3, sources)``"""
@@ -61,8 +62,21 @@ class Guard:
             columns[..., COUNT] = 1
             columns = (columns * weight.sqrt()[..., None, None]).transpose(1, 2)
             self.record.add(block, slot, columns.mT @ columns, weight)
+            self._note_coherence(feedback, offers, block, leads)
         for slots in feedback.slot.unique().split(4096):
             self._refit(slots)
+
+    def _note_coherence(self, feedback: Feedback, offers: Tensor, block: int, leads: slice) -> None:
+        """Measure how far the leads of a block gain or lose together, on the windows that complete it."""
+        rows = feedback.fresh[:, leads.stop - 1].nonzero()[:, 0]
+        if len(rows):
+            residual = feedback.residual[rows, leads]
+            correction = offers[rows, leads, MEAN].sum(-1) * feedback.revealed[rows, leads]
+            together = (correction * residual).mean(1).square()
+            at_most = correction.square().mean(1) * residual.square().mean(1)
+            worth = (feedback.gap[rows, None] / leads.stop).clamp(max=1)
+            sums = torch.stack([together, at_most, torch.ones_like(together)], 1) * worth
+            self.coherence.add(block, feedback.slot[rows], sums, worth)
 
     def _typical_error(self, slot: Tensor, block: int) -> Tensor:
         """``(rows, 1)``: the base's root mean squared error; the pool's, for a series with no record."""
@@ -85,10 +99,12 @@ class Guard:
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
         # Near leads gather evidence first and vouch, in part, for the later ones.
-        proof = _significance(pooled[:, SLOW], slow)
+        together, at_most, count = self.coherence.state["pooled_sums"][:, 0, :, None].unbind(1)
+        coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
+        proof = _significance(pooled[:, SLOW], slow) / coherence
         for block in range(1, len(proof)):
             proof[block] += proof[block - 1] / 2
-        own_proof = proof.maximum(_significance(own[:, :, SLOW], weights))
+        own_proof = proof.maximum(_significance(own[:, :, SLOW], weights) / coherence)
         self.record.store(fast * _trust(proof), slots, weights * _trust(own_proof))
 
 
