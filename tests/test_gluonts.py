@@ -65,6 +65,20 @@ def test_with_one_window_per_series_the_warm_up_adapts():
     assert score() < score(warmup=0)
 
 
+def test_latecomers_replay_less_than_the_first_series():
+    rows = []
+
+    def base(context):
+        rows.append(len(context))
+        return last_value(context)
+
+    forecasts = list(
+        predictor(base=base).predict(entries([row[: 340 + index] for index, row in enumerate(waves(60))]))
+    )
+    assert 64 + 2 * 60 < sum(rows) < 8 * 60
+    assert {forecast.info["status"] for forecast in forecasts} == {"adapted"}
+
+
 def test_a_later_revision_does_not_reach_an_earlier_window():
     values = waves(1)[0]
     revised = values.copy()

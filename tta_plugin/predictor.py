@@ -142,7 +142,7 @@ class TTAPredictor(Predictor):
             if isinstance(self.base, str)
             else getattr(self.base, "__name__", type(self.base).__name__)
         )
-        return f"TTAPredictor(base={base}, adapter=[{', '.join(self.adapters)}])"
+        return f"TTAPredictor(base={base}, adapter=[{', '.join(self.adapters) or 'none'}])"
 
     def predict(
         self, dataset: Iterable[Mapping[str, Any]], *, output: Output | None = None, **kwargs: Any

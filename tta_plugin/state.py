@@ -38,11 +38,12 @@ class State:
         return self
 
     def grow(self, slots: int) -> None:
-        """Hold at least this many rows."""
+        """Hold at least this many rows. Spare rows make growing one at a time cheap."""
         for name, row in self.initial_rows.items():
-            missing = slots - len(self[name])
-            if missing > 0:
-                self[name] = torch.cat([self[name], row.expand(missing, *self[name].shape[1:])])
+            held = self[name]
+            if slots > len(held):
+                added = max(slots - len(held), len(held) // 4)
+                self[name] = torch.cat([held, row.expand(added, *held.shape[1:])])
 
     def clear(self, slots: Tensor) -> None:
         """Return these rows to their initial values."""

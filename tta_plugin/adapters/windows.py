@@ -45,7 +45,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Windows:
-    """One row per series and cutoff, in time order. Values are float32, on each series' own scale."""
+    """One row per series and cutoff, in time order. Values are float32, on each series' own scale.
+
+    The names with an underscore are the loop's, not an adapter's.
+    """
 
     task: Task
     slot: Tensor

@@ -87,7 +87,5 @@ class Ledger:
         return previous
 
     def _free_rows(self, count: int) -> Tensor:
-        needed = int(self["live"].sum()) + count
-        if needed > len(self["live"]):
-            self.rows.grow(needed + needed // 4)
+        self.rows.grow(int(self["live"].sum()) + count)
         return (~self["live"]).nonzero()[:count, 0]

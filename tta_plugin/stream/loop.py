@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ from .settings import Settings
 
 Sink = Callable[[np.ndarray, Issued], None]
 """Takes the positions of some of a feed's requests, and their forecasts."""
+Mode = Literal["live", "prior", "replay"]
+"""Forecasts that a user asked for, those of ``fit``, and those of a new series' warm-up."""
 
 VALUES_PER_SEGMENT = 2**22
 
@@ -49,11 +52,11 @@ class Stream:
     def forecast(self, feed: Feed, sink: Sink, samples: bool = False) -> None:
         """Answer the feed's requests."""
         self.memory.require_in_time(feed)
-        self._run(feed, sink, samples=samples)
+        self._run(feed, sink, "live", samples)
 
     def fit(self, feed: Feed) -> None:
         """Answer the feed's requests as prior knowledge: with no warm-up, and learning all at the end."""
-        self._run(feed, _discard, prior=True)
+        self._run(feed, _discard, "prior")
         if len(feed.requests):
             self.corrector.learn(int(feed.requests.cutoff.max()), now=True)
 
@@ -69,12 +72,9 @@ class Stream:
     def forget(self, ids: Sequence[Hashable]) -> None:
         self._remove(self.memory.tensor(self.memory.roster.slots_of(ids)).long())
 
-    def _run(
-        self, feed: Feed, sink: Sink, samples: bool = False, prior: bool = False, replay: bool = False
-    ) -> None:
-        memory, roster = self.memory, self.memory.roster
-        order = feed.time_order()
-        requests, slots = feed.requests[order], roster.find(feed.keys)
+    def _run(self, feed: Feed, sink: Sink, mode: Mode, samples: bool = False) -> None:
+        memory, order = self.memory, feed.time_order()
+        requests, slots = feed.requests[order], memory.roster.find(feed.keys)
         moments = np.flatnonzero(np.diff(requests.cutoff) | np.diff(feed.phase[requests.series])) + 1
         moments = np.concatenate([[0], moments, [len(requests)]])
 
@@ -82,43 +82,42 @@ class Stream:
         while start < len(requests):
             stop = int(moments[np.searchsorted(moments, start, side="right")])
             head = requests[start:stop]
-            step, warmed = int(head.cutoff[0]), False
-            if not replay:
-                warmed = self._admit(feed, slots, head, warm=not prior)
-            slot = memory.tensor(slots[head.series])
+            warmed = mode != "replay" and self._admit(feed, slots, head, warm=mode == "live")
             self._reveal(feed, slots, head)
-            windows = self._windows(slot, head, replay)
-            if not replay and memory.latest.holds(slot, windows.cutoff, self._shown(windows)):
-                issued = memory.latest.recall(slot)
-                sink(
-                    order[start:stop],
-                    self._with_samples(issued, self._forecast(windows)) if samples else issued,
-                )
-                start = stop
-                continue
+            windows = self._windows(slots, head, mode)
+            if mode != "replay" and memory.latest.holds(windows.slot, windows.cutoff, self._shown(windows)):
+                issued, base = memory.latest.recall(windows.slot), None
+            else:
+                self._learn(slots, head, mode, warmed)
+                end = self._segment_end(requests, slots, moments, start, stop)
+                self._reveal(feed, slots, requests[stop:end])
+                windows, stop = self._windows(slots, requests[start:end], mode), end
+                base = self._forecast(windows)
+                issued = self._issue(windows, base, mode)
+            if samples:
+                issued = self._with_samples(issued, base or self._forecast(windows))
+            sink(order[start:stop], issued)
+            start = stop
 
-            memory.ledger.withdraw(slot, step)
-            roster["heard"][slot] = roster["age"]
-            newcomers = slot[~roster["started"][slot]]
-            roster["started"][slot] = True
-            self.corrector.welcome(newcomers)
-            if self.corrector.learn(step, now=warmed) and not replay:
-                self._expire(slots)
-            self.corrector.open_batches(self._windows(slot, head, replay))
+    def _learn(self, slots: np.ndarray, head: Requests, mode: Mode, warmed: bool) -> None:
+        """All that happens between revealing a moment and forecasting from it."""
+        roster, slot, step = self.memory.roster, self.memory.tensor(slots[head.series]), int(head.cutoff[0])
+        self.memory.ledger.withdraw(slot, step)
+        newcomers = slot[~roster["started"][slot]]
+        roster["started"][slot], roster["heard"][slot] = True, roster["age"]
+        self.corrector.welcome(newcomers)
+        if self.corrector.learn(step, now=warmed) and mode != "replay":
+            self._expire(slots)
+        self.corrector.open_batches(self._windows(slots, head, mode))
 
-            end = self._segment_end(requests, slots, moments, start, stop)
-            self._reveal(feed, slots, requests[stop:end])
-            segment = requests[start:end]
-            windows = self._windows(memory.tensor(slots[segment.series]), segment, replay)
-            base = self._forecast(windows)
-            issued = self.corrector.issue(windows, base)
-            roster["heard"][windows.slot] = roster["age"]
-            if not replay:
-                memory.latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
-                if not prior:
-                    roster["frontier"].clamp_(min=int(segment.cutoff[-1]))
-            sink(order[start:end], self._with_samples(issued, base) if samples else issued)
-            start = end
+    def _issue(self, windows: Windows, base: Forecast, mode: Mode) -> Issued:
+        issued, roster = self.corrector.issue(windows, base), self.memory.roster
+        roster["heard"][windows.slot] = roster["age"]
+        if mode != "replay":
+            self.memory.latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
+        if mode == "live":
+            roster["frontier"].clamp_(min=windows.cutoff[-1])
+        return issued
 
     def _segment_end(
         self, requests: Requests, slots: np.ndarray, moments: np.ndarray, start: int, stop: int
@@ -156,13 +155,13 @@ class Stream:
         slot, cutoff = memory.tensor(slots[joining.series]), int(head.cutoff[0])
         first = memory.history.oldest(slot, memory.history["end"][slot]).cpu().numpy()
         earliest, stride = warmup_range(
-            self.settings.warmup, first, cutoff, self.task.horizon, self.task.context_length
+            self.settings.warmup, first, cutoff, self.task, len(memory.roster.started)
         )
         keys = [feed.keys[index] for index in joining.series]
         past = feed.take(joining.series[:0]).with_series(keys, feed.phase[joining.series])
         past = past.rolling(earliest, np.full(len(keys), cutoff - stride), stride)
         memory.roster["known"][slot] = NEVER
-        self._run(past, _discard, replay=True)
+        self._run(past, _discard, "replay")
         return len(past.requests) > 0
 
     def _register(self, feed: Feed, slots: np.ndarray, series: np.ndarray) -> None:
@@ -196,15 +195,13 @@ class Stream:
         for state in self.states().values():
             state.clear(slots)
 
-    def _windows(self, slot: Tensor, requests: Requests, replay: bool) -> Windows:
-        cutoff = self.memory.tensor(requests.cutoff)
-        now = self.memory.history["end"][slot] if replay else cutoff
+    def _windows(self, slots: np.ndarray, requests: Requests, mode: Mode) -> Windows:
+        slot, cutoff = self.memory.tensor(slots[requests.series]), self.memory.tensor(requests.cutoff)
+        now = self.memory.history["end"][slot] if mode == "replay" else cutoff
         return self.memory.windows(slot, cutoff, now, self.memory.tensor(requests.visible))
 
     def _shown(self, windows: Windows) -> Tensor:
-        return torch.minimum(windows.cutoff - windows._oldest + 1, windows._visible).clamp(
-            max=self.task.context_length
-        )
+        return windows.length.minimum(windows._visible).clamp(max=self.task.context_length)
 
     def _forecast(self, windows: Windows) -> Forecast:
         length = self.task.context_length

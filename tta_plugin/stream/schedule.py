@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..adapters import Task
 from ..arrays import NEVER
 from .history import MIN_OBSERVATIONS
 
@@ -55,13 +56,16 @@ def earliest_replay(first: np.ndarray, cutoff: np.ndarray, context_length: int) 
 
 
 def warmup_range(
-    warmup: int | Literal["auto"], first: np.ndarray, cutoff: int, horizon: int, context_length: int
+    warmup: int | Literal["auto"], first: np.ndarray, cutoff: int, task: Task, veterans: int
 ) -> tuple[np.ndarray, int]:
-    """For series that join at ``cutoff``: each one's earliest replayed cutoff, and the stride."""
+    """For series that join ``veterans`` others: each one's earliest replayed cutoff, and the stride."""
+    horizon, context_length = task.horizon, task.context_length
     earliest = earliest_replay(first, np.asarray(cutoff), context_length)
     if warmup == "auto":
         points = np.minimum(cutoff - first + 1, context_length).sum()
-        warmup = int(np.clip(WARMUP_POINTS // points, *WARMUP_WINDOWS))
+        windows = int(np.clip(WARMUP_POINTS // points, *WARMUP_WINDOWS))
+        # Latecomers inherit the pool's record, so they replay only their share.
+        warmup = max(2, windows * len(first) // (len(first) + veterans))
     span = min(max(WARMUP_HORIZONS * horizon, 4 * warmup), float(np.median(cutoff - earliest)))
     stride = max(1, math.floor(span / warmup))
     return np.maximum(earliest, cutoff - warmup * stride), stride
