@@ -55,7 +55,7 @@ class Guard:
             expected = width[rows, leads].where(width[rows, leads] > 0, typical) + 0.1 * typical
             emphasis = [
                 damping.square(),
-                damping / (missed + 0.3 * expected),  # turns squared errors into absolute ones
+                damping / (missed + 0.1 * expected),  # turns squared errors into absolute ones
                 (width[rows, leads] > 0) * damping / expected.maximum(missed / 4),
             ]
             columns *= torch.stack(emphasis, -1).sqrt()[..., None]
