@@ -95,3 +95,19 @@ def test_a_jump_after_a_constant_history_gets_a_bounded_correction():
     ).forecasts
     assert (kept["mean"] - kept["base"]).abs().max() < 43
     assert (kept["mean"] == kept["base"])[kept["base"] == 7].all()
+
+
+def test_the_large_gain_on_solar_is_no_leak(benchmark_data):
+    panel = benchmark_data.solar()
+    values, known = panel.values[:4, -3000:], 2800
+    changed = np.hstack([values[:, :known], np.random.default_rng(0).uniform(0, 9, (4, 200))])
+
+    def early_forecasts(values):
+        dataset = [{"item_id": i, "start": panel.start, "target": row} for i, row in enumerate(values)]
+        model = TTAPredictor("seasonal-naive", prediction_length=64)
+        kept = backtest(model, dataset, n_windows=30, step=13, keep_forecasts=True).forecasts
+        return kept[kept["cutoff"] < (panel.start + known).start_time].drop(columns="target")
+
+    found = early_forecasts(values)
+    assert (found["mean"] != found["base"]).any()
+    pd.testing.assert_frame_equal(found, early_forecasts(changed), atol=1e-4)

@@ -86,11 +86,11 @@ class Combiner:
         return Combined(shifts[..., MEAN], issued, offers, quantiles)
 
     def learn(self, feedback: Feedback, offers: Tensor, uncalibrated: Tensor) -> None:
-        miss = (feedback.residual - uncalibrated[..., self.middle]).abs()
+        median = uncalibrated[..., self.middle]
         if self.guarded or self.calibrated:
-            self.guard.learn(feedback, offers, miss, self.spread(uncalibrated).mean(-1))
+            self.guard.learn(feedback, offers, median, self.spread(uncalibrated).mean(-1))
         if self.calibrated:
-            self.error_size.learn(feedback, miss)
+            self.error_size.learn(feedback, (feedback.residual - median).abs())
             self.calibration.learn(feedback, uncalibrated)
 
 

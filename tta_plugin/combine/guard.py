@@ -44,19 +44,22 @@ class Guard:
         """``(rows, horizon, 3, sources)``"""
         return self.record.fit(slot)[:, self.record.block]
 
-    def learn(self, feedback: Feedback, offers: Tensor, miss: Tensor, width: Tensor) -> None:
-        """Score ``offers``, ``(rows, horizon, 3, sources)``, given the issued median's miss and the width."""
+    def learn(self, feedback: Feedback, offers: Tensor, median: Tensor, width: Tensor) -> None:
+        """Score ``offers``, ``(rows, horizon, 3, sources)``, given the median and width made of them."""
         for block, rows, leads, weight in self.record.evidence(feedback):
-            slot, residual, missed = feedback.slot[rows], feedback.residual[rows, leads], miss[rows, leads]
-            target = torch.stack([residual, residual, 1.2 * missed], -1)[..., None]
+            slot, residual = feedback.slot[rows], feedback.residual[rows, leads]
+            centre, issued_width = median[rows, leads], width[rows, leads]
+            typical, miss = self._typical_error(slot, block), (residual - centre).abs()
+            expected = issued_width.where(issued_width > 0, typical) + 0.1 * typical
+            # Least squares on this is a Newton step on absolute error: only the side of the actual counts.
+            side = centre + expected * (residual - centre) / (miss + 0.03 * expected)
+            target = torch.stack([residual, side, 1.2 * miss], -1)[..., None]
             columns = torch.cat([offers[rows, leads], target, target], -1)
-            typical = self._typical_error(slot, block)
             damping = (LARGEST_ERROR * typical / columns[..., MEAN, :].abs().amax(-1)).clamp(max=1)
-            expected = width[rows, leads].where(width[rows, leads] > 0, typical) + 0.1 * typical
             emphasis = [
                 damping.square(),
-                damping / (missed + 0.1 * expected),  # turns squared errors into absolute ones
-                (width[rows, leads] > 0) * damping / expected.maximum(missed / 4),
+                damping / expected,
+                (issued_width > 0) * damping / expected.maximum(miss / 4),
             ]
             columns *= torch.stack(emphasis, -1).sqrt()[..., None]
             columns[..., COUNT] = 1
