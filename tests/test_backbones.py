@@ -53,6 +53,12 @@ def test_a_panel_larger_than_one_batch_learns_the_same(monkeypatch):
     )
 
 
+def test_a_function_has_the_horizon_of_its_output():
+    model = TTAPredictor(lambda x: x[:, -5:], context_length=20)
+    assert model.prediction_length == 5
+    assert len(model.predict_df(frame(waves(2)))) == 10
+
+
 def sampler(context):
     return context[:, None, -1:] + torch.randn(len(context), 50, 8, context.shape[2])
 
@@ -97,7 +103,7 @@ def test_a_failure_of_the_base_is_reported_and_not_learned_from():
         ("seasonal", {}, "Unknown base"),
         (lambda x: x[..., 0], {}, r"must return \(batch, prediction_length, channels\)"),
         (lambda x: x[:, :3], {}, "forecasts 3 steps"),
-        (last_value, {"prediction_length": None}, "pass prediction_length"),
+        ("seasonal-naive", {"prediction_length": None}, "pass prediction_length"),
         (last_value, {"output": "samples"}, "needs a base that draws samples"),
     ],
 )

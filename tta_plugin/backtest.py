@@ -64,7 +64,8 @@ def backtest(
         if count is not None:
             require_count(name, count)
     predictor = copy.copy(predictor)  # calls replace the stream, so the copy shares nothing that changes
-    source, horizon, settings = predictor._read(data), predictor.prediction_length, predictor.settings
+    source, settings = predictor._read(data), predictor.settings
+    horizon = predictor._horizon_for(source.feed.channels)
     feed = _rolling(source, horizon, n_windows, start, step or horizon)
     requests = feed.requests
     errors = seasonal_errors(feed, source.grid.metric_season)

@@ -13,7 +13,8 @@ from gluonts.model.predictor import Predictor
 
 from .adapters import AdapterChoice, as_adapters
 from .backbones import as_backbone
-from .backbones.runner import Runner
+from .backbones.function import FunctionBackbone
+from .backbones.runner import DEFAULT_CONTEXT, Runner
 from .combine.bounds import Bounds
 from .io.entries import Entries
 from .io.frames import Frame
@@ -124,10 +125,7 @@ class TTAPredictor(Predictor):
     @property
     def prediction_length(self) -> int:
         """The horizon: as fixed by the first call, as given, or the base's own."""
-        horizon = self._fixed_horizon or self._backbone.prediction_length
-        if horizon is None:
-            raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
-        return horizon
+        return self._horizon_for(channels=1)
 
     @property
     def adapters(self) -> list[str]:
@@ -252,6 +250,15 @@ class TTAPredictor(Predictor):
     def _fixed_horizon(self) -> int | None:
         return self._horizon if self._stream is None else self._stream.task.horizon
 
+    def _horizon_for(self, channels: int) -> int:
+        horizon = self._fixed_horizon or self._backbone.prediction_length
+        if horizon is None and isinstance(self._backbone, FunctionBackbone):
+            context_length = self._context_length or self._backbone.context_length or DEFAULT_CONTEXT
+            return self._backbone.measure_horizon(context_length, channels)
+        if horizon is None:
+            raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
+        return horizon
+
     def _read(self, data: Data) -> Frame | Entries:
         """Whole series, from a frame or a GluonTS data set."""
         source = (
@@ -275,8 +282,7 @@ class TTAPredictor(Predictor):
             )
         with torch.inference_mode(False), torch.no_grad():
             if self._stream is None:
-                channels = sum(key.id == feed.keys[0].id for key in feed.keys)
-                stream = self._start(grid, horizon or self.prediction_length, max(1, channels))
+                stream = self._start(grid, horizon or self._horizon_for(feed.channels), feed.channels)
             else:
                 stream = copy.deepcopy(self._stream)
             stream.memory.require_same_phases(feed)

@@ -49,6 +49,11 @@ class FunctionBackbone:
         # The median, because one wild sample would carry the mean away.
         return Forecast(paths.quantile(0.5, dim=-1), samples=paths)
 
+    def measure_horizon(self, context_length: int, channels: int) -> int:
+        """How many steps the function forecasts, found by calling it once."""
+        with torch.no_grad():
+            return self._call(self._weight().new_ones(1, context_length, channels), 0, None).shape[-2]
+
     def _paths(self, batch: Tensor, seeds: Tensor, horizon: int) -> Tensor:
         """``(batch, samples, horizon, channels)``. Samples are drawn window by window, each seeded."""
         if not self._draws_samples:
@@ -59,7 +64,7 @@ class FunctionBackbone:
         windows = zip(batch.split(1), seeds.tolist(), strict=True)
         return torch.cat([self._call(window.clone(), seed, horizon) for window, seed in windows])
 
-    def _call(self, batch: Tensor, seed: int, horizon: int) -> Tensor:
+    def _call(self, batch: Tensor, seed: int, horizon: int | None) -> Tensor:
         on_gpu = [batch.device] if batch.is_cuda else []
         mode = nullcontext() if self._module is None else evaluating(self._module)
         with mode, torch.random.fork_rng(on_gpu):
@@ -79,7 +84,7 @@ class FunctionBackbone:
                 "The base must return (batch, prediction_length, channels) = "
                 f"{(windows, horizon, channels)}, but returned {tuple(output.shape)}."
             )
-        if output.shape[-2] < horizon:
+        if horizon is not None and output.shape[-2] < horizon:
             raise ValueError(
                 f"prediction_length is {horizon}, but the base forecasts {output.shape[-2]} steps."
             )

@@ -73,6 +73,11 @@ class Feed:
             keys, phase, np.concatenate([[0], np.cumsum(counts)]).astype(np.int64), step, value, requests
         )
 
+    @property
+    def channels(self) -> int:
+        """The channels of the first entry."""
+        return max(1, sum(key.id == self.keys[0].id for key in self.keys))
+
     @cached_property
     def series(self) -> np.ndarray:
         """``(rows,)``: the series of each row."""
