@@ -7,14 +7,19 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
-test: .venv/dev
+test: .venv/unpinned
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
 # One stamp per extra, so that each is installed once.
 .venv/demo .venv/dev: .venv/%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable ".[$*]"
+	touch $@
+
+# uni2ts pins an old torch, and Toto asks for Python 3.12. The tests run both without those demands.
+.venv/unpinned: .venv/dev
+	$(INSTALL) --no-deps --ignore-requires-python uni2ts toto-2 dd-unit-scaling
 	touch $@

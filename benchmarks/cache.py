@@ -15,19 +15,19 @@ from tta_plugin.backbones import Backbone, Contexts, Forecast
 FOLDER = Path(os.environ.get("TTA_PLUGIN_CACHE", Path.home() / ".cache" / "tta_plugin"))
 
 
-class Cached:
+class Cached(Backbone):
     """A quantile backbone that computes the forecast of each context once."""
 
     def __init__(self, backbone: Backbone, name: str) -> None:
-        self.backbone, self.device, self.levels = backbone, backbone.device, backbone.levels
+        self.backbone, self.module, self.levels = backbone, backbone.module, backbone.levels
         self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
-        self.fixed_context = backbone.fixed_context
+        self.fixed_context, self.two_sided = backbone.fixed_context, backbone.two_sided
         FOLDER.mkdir(parents=True, exist_ok=True)
         self.store = sqlite3.connect(FOLDER / f"{name}.sqlite", timeout=600)
         self.store.execute("create table if not exists forecasts (context blob primary key, quantiles blob)")
 
     def forecast(self, contexts: Contexts) -> Forecast:
-        if contexts.values.requires_grad:
+        if contexts.altered:
             return self.backbone.forecast(contexts)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu()
         keys = [self._key(window, contexts.horizon) for window in contexts.values.cpu().split(sizes.tolist())]

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
+import torch
 from gluonts.dataset.split import split
 
 from tta_plugin import TTAPredictor
 
 START = pd.Period("2024-01-01 00:00", "h")
 PUBLISHED = {"guard": False, "calibrate": False, "warmup": 0}
+KNOWN_AHEAD = {"future_covariates": ["price", "day"]}
 
 
 def waves(series=3, length=400, seed=0):
@@ -22,6 +24,21 @@ def frame(values, ids=None, start="2024-01-01", freq="h", tz=None):
         pd.DataFrame({"unique_id": id, "ds": times, "y": row}) for id, row in zip(ids, values, strict=True)
     ]
     return pd.concat(parts, ignore_index=True)
+
+
+def with_covariates(df):
+    """``price`` drives the series, ``day`` is a label, and ``visits`` is known only afterwards."""
+    random = np.random.default_rng(1)
+    price, day = random.normal(size=len(df)), np.where(df["ds"].dt.day % 2, "odd", "even")
+    return df.assign(y=df["y"] - 0.5 * price, visits=random.normal(9, size=len(df)), price=price, day=day)
+
+
+def randomised(module):
+    """With noise on every weight, since new models often start with layers of zeros."""
+    with torch.no_grad():
+        for weight in module.parameters():
+            weight.add_(0.05 * torch.randn_like(weight))
+    return module
 
 
 def entries(values, named=True):

@@ -1,20 +1,25 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from chronos import Chronos3Pipeline, ChronosConfig, ChronosModel, ChronosPipeline
+from chronos.chronos3 import Chronos3Config, Chronos3Model
 from gluonts.ev.metrics import MSE
 from gluonts.evaluation import Evaluator, backtest_metrics
 from gluonts.model import evaluate_model
+from transformers import T5Config, T5ForConditionalGeneration
 
 from tta_plugin import TTAPredictor
-from tta_plugin.backbones import Contexts, as_backbone
+from tta_plugin.arrays import DECILES
+from tta_plugin.checks import CONFORMANCE, BackboneTrial, check_backbone
+from tta_plugin.checks.backbones import sample_frame
 
-from .helpers import START, arrays, entries, rolling, waves
+from .helpers import KNOWN_AHEAD, START, arrays, entries, randomised, rolling, waves, with_covariates
 
-MODELS = ["chronos-bolt-tiny", "chronos-bolt-small", "chronos-2"]
+MODELS = ["chronos-bolt-tiny", "chronos-2"]
 pytestmark = pytest.mark.filterwarnings("ignore:We recommend keeping prediction length")
 
 
@@ -67,49 +72,113 @@ def test_other_levels_are_interpolated_or_labelled(pipeline):
     assert (forecast["0.99"] > forecast["0.9"]).all()
 
 
-def contexts(values, horizon):
-    rows = torch.arange(len(values))
-    return Contexts(torch.tensor(values), rows, rows, horizon, 24)
+def library_forecast(trial):
+    """The pipeline's ``predict_df``, with the covariate ``price`` known ahead and any other one not."""
+    options = {"cross_learning": False} if hasattr(trial.base, "max_output_patches") else {}
+    if "price" in trial.data:
+        options["future_df"] = trial.future[["unique_id", "ds", "price", "day"]]
+    table = trial.base.predict_df(
+        trial.history,
+        id_column="unique_id",
+        timestamp_column="ds",
+        target="y",
+        prediction_length=trial.horizon,
+        **options,
+    ).rename(columns={"predictions": "mean"})
+    return {name: table[name].to_numpy().reshape(-1, trial.horizon) for name in ("mean", "0.1", "0.9")}
 
 
-@pytest.mark.parametrize("direction", ["random", "level"])
-@pytest.mark.parametrize(("name", "horizon"), [(name, 16) for name in MODELS] + [("chronos-bolt-tiny", 80)])
-def test_gradient_agrees_with_finite_differences(pipeline, name, horizon, direction):
-    values = waves(2, 96)
-    values[1, 40:44] = np.nan
-    assert_true_gradient(as_backbone(pipeline(name)), contexts(values, horizon), direction)
+@pytest.mark.parametrize(
+    ("name", "horizon"), [("chronos-bolt-tiny", 16), ("chronos-bolt-tiny", 80), ("chronos-2", 16)]
+)
+def test_conformance(pipeline, name, horizon):
+    check_backbone(pipeline(name), library_forecast, sample_frame(2), prediction_length=horizon)
 
 
-def test_chronos_2_gradient_beyond_its_own_horizon(pipeline, monkeypatch):
-    model = pipeline("chronos-2")
-    monkeypatch.setattr(model.model.chronos_config, "max_output_patches", 1)
-    assert_true_gradient(as_backbone(model), contexts(waves(1, 64), 32), "random")
+@pytest.mark.parametrize("horizon", [8, 24])
+def test_chronos_2_with_covariates(pipeline, monkeypatch, horizon):
+    model, data = pipeline("chronos-2"), with_covariates(sample_frame(1, 80))
+    monkeypatch.setattr(model.model.chronos_config, "max_output_patches", 1)  # so that 24 steps unroll
+    trial = BackboneTrial(model, library_forecast, data, {"prediction_length": horizon, **KNOWN_AHEAD})
+    for check in CONFORMANCE if horizon == 8 else CONFORMANCE[:2]:
+        check(trial)
 
 
-def assert_true_gradient(backbone, inputs, direction):
-    generator = torch.Generator().manual_seed(0)
-    step = torch.randn(inputs.values.shape, generator=generator) if direction == "random" else torch.ones(1)
-
-    def output(size):
-        return backbone.forecast(replace(inputs, values=inputs.values + size * step)).mean
-
-    with torch.no_grad():
-        slope = (output(1e-3) - output(-1e-3)) / 2e-3
-    size = torch.zeros((), requires_grad=True)
-    (derivative,) = torch.autograd.grad((output(size) * slope).sum(), size)
-    assert derivative.item() == pytest.approx(slope.square().sum().item(), rel=0.03)
-
-
-@pytest.mark.parametrize("name", ["chronos-bolt-tiny", "chronos-2"])
-def test_flat_and_empty_contexts_keep_their_forecast_and_a_finite_gradient(pipeline, name):
-    backbone, inputs = (
-        as_backbone(pipeline(name)),
-        contexts(np.array([[7.0] * 32, [np.nan] * 32, range(32)]), 8),
+@pytest.fixture(scope="module")
+def chronos_3():
+    torch.manual_seed(0)
+    sizes = dict.fromkeys(("input_patch_size", "input_patch_stride", "output_patch_size"), 8)
+    forecasting = {
+        "context_length": 512,
+        "quantiles": [0.01, *DECILES, 0.99],
+        "max_output_patches": 4,
+        **sizes,
+    }
+    config = Chronos3Config(
+        d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, chronos_config=forecasting
     )
-    expected = backbone.forecast(inputs).mean
-    mean = backbone.forecast(replace(inputs, values=inputs.values.requires_grad_())).mean
-    torch.testing.assert_close(mean, expected, atol=1e-4, rtol=0)
-    assert torch.autograd.grad(mean.sum(), inputs.values)[0].isfinite().all()
+    return Chronos3Pipeline(randomised(Chronos3Model(config)).eval())
+
+
+@pytest.mark.parametrize(
+    ("data", "horizon"),
+    [
+        (sample_frame(length=100), 8),
+        (sample_frame(), 8),
+        (sample_frame(length=100), 40),
+        (sample_frame().assign(y=lambda df: (3 * df["y"] - 14).round().clip(lower=0)), 8),
+        (with_covariates(sample_frame(length=100)), 8),
+    ],
+    ids=["upsampled", "long", "unrolled", "counts", "covariates"],
+)
+def test_chronos_3(chronos_3, data, horizon):
+    options = KNOWN_AHEAD if "price" in data else {}
+    check_backbone(chronos_3, library_forecast, data, prediction_length=horizon, **options)
+
+
+@pytest.fixture(scope="module")
+def chronos_t5():
+    torch.manual_seed(0)
+    settings = {
+        "tokenizer_class": "MeanScaleUniformBins",
+        "tokenizer_kwargs": {"low_limit": -3, "high_limit": 3},
+        "context_length": 64,
+        "prediction_length": 4,
+        "n_tokens": 64,
+        "n_special_tokens": 2,
+        "pad_token_id": 0,
+        "eos_token_id": 1,
+        "use_eos_token": True,
+        "model_type": "seq2seq",
+        "num_samples": 9,
+        "temperature": 1.0,
+        "top_k": 50,
+        "top_p": 1.0,
+    }
+    sizes = {"vocab_size": 64, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    network = T5ForConditionalGeneration(T5Config(**sizes, decoder_start_token_id=0, chronos_config=settings))
+    config = ChronosConfig(**settings)
+    return ChronosPipeline(config.create_tokenizer(), ChronosModel(config, network).eval())
+
+
+def test_chronos_t5(chronos_t5):
+    def reference(trial):
+        quantiles = []
+        for values, seed in zip(trial.values, trial.seeds, strict=True):
+            torch.manual_seed(seed)
+            quantiles.append(chronos_t5.predict_quantiles(torch.tensor(values), 6, [0.1, 0.5])[0][0])
+        return dict(zip(("0.1", "mean"), np.moveaxis(np.stack(quantiles), -1, 0), strict=True))
+
+    check_backbone(chronos_t5, reference, sample_frame(2), prediction_length=6)
+    assert "output side only" in repr(TTAPredictor(chronos_t5, "dbcm").update(sample_frame()))
+
+
+def test_a_folder_loads_the_right_class(chronos_3, chronos_t5, tmp_path):
+    for model in (chronos_3, chronos_t5):
+        folder = tmp_path / type(model).__name__
+        model.inner_model.save_pretrained(folder)
+        found, expected = (TTAPredictor(base, "none").predict_df(sample_frame()) for base in (folder, model))
+        pd.testing.assert_frame_equal(found, expected)
 
 
 def test_adapting_leaves_the_pipeline_as_it_was(pipeline):

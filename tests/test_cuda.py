@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tta_plugin import backtest
-from tta_plugin.checks import CONTEXT, HORIZON, Trial, TrialBase
+from tta_plugin.checks.adapters import CONTEXT, HORIZON, Trial, TrialBase
 
 from .helpers import entries, frame, predictor, waves
 

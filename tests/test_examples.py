@@ -1,11 +1,14 @@
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 
 from .helpers import frame, waves
 
@@ -60,3 +63,36 @@ def test_the_adapter_in_the_docs_keeps_the_promises():
     )[1]
     assert "check_adapter(" in code
     exec(code, {"__name__": "docs"})
+
+
+def run_example(name, *arguments):
+    """In this process, which has imported the libraries already."""
+    with patch.object(sys, "argv", [name, *map(str, arguments)]):
+        return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_chronos_2_with_covariates():
+    assert run_example("chronos2_covariates.py")["result"].metrics["mse"].max() < 80  # 160 without the price
+
+
+def test_moirai(tmp_path, capsys):
+    from .test_moirai import Moirai2Forecast, module
+
+    module(Moirai2Forecast).save_pretrained(tmp_path / "model")
+    frame(waves(2, 600)).pivot(index="ds", columns="unique_id", values="y").to_csv(tmp_path / "data.csv")
+    run_example("moirai.py", tmp_path / "data.csv", tmp_path / "model")
+    assert "DBCM (both sides)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["neuralforecast_drift.py", "recorded_statsforecast.py"])
+def test_nixtla(name, capsys):
+    run_example(name)
+    base, adapted = re.findall(r"^(?:base|adapted) +(\S+)", capsys.readouterr().out, re.MULTILINE)[:2]
+    assert float(adapted) < 0.8 * float(base)
+
+
+def test_fev(tmp_path, capsys):
+    frame(waves(2, 900)).set_axis(["id", "timestamp", "target"], axis=1).to_parquet(tmp_path / "data.parquet")
+    run_example("fev_evaluation.py", tmp_path / "data.parquet")
+    errors = dict(re.findall(r"^(none|blend) (\S+)", capsys.readouterr().out, re.MULTILINE))
+    assert float(errors["blend"]) < float(errors["none"])

@@ -173,7 +173,9 @@ def test_reset_forgets_some_series_or_all():
 def test_a_mistyped_year_allocates_no_grid():
     df = frame(waves(1, 100), freq="s")
     df.loc[0, "ds"] = pd.Timestamp("1924-01-01")
-    assert len(predictor().predict_df(df)) == 8
+    with pytest.raises(ValueError, match="'s0' jumps from 1924-01-01 00:00:00 to 2024-01-01 00:00:01"):
+        predictor().predict_df(df)
+    assert len(predictor(max_gap=10**10).predict_df(df)) == 8
 
 
 @pytest.mark.parametrize(

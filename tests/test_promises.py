@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tta_plugin import DBCM, Adapter, ResidualRidge, checks
+from tta_plugin import DBCM, Adapter, ResidualRidge
 from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
+from tta_plugin.checks import adapters as checks
 
 EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
 

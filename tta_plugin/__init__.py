@@ -2,6 +2,7 @@
 
 from .adapters import DBCM, Adapter, Analogs, HistoryRidge, ResidualRidge
 from .backtest import BacktestResult, backtest
+from .io.store import StateError
 from .predictor import TTAPredictor
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "BacktestResult",
     "HistoryRidge",
     "ResidualRidge",
+    "StateError",
     "TTAPredictor",
     "backtest",
 ]

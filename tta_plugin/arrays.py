@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 NEVER = -(2**62)
 """A step before any real one."""
 

@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
-from .io.entries import Entries
-from .io.frames import Frame
-from .predictor import Data, TTAPredictor
+from .io.reader import Source
+from .predictor import TTAPredictor
 from .scores import Scores, seasonal_errors, values_at
 from .stream.feed import Feed
 from .stream.issued import Collector, Issued, Status
+from .stream.loop import Stream
 from .stream.settings import require_count
 
 DEFAULT_SHARE = 0.2
@@ -35,7 +35,7 @@ class BacktestResult:
 
 def backtest(
     predictor: TTAPredictor,
-    data: Data,
+    data: Any,
     *,
     n_windows: int | None = None,
     start: Any = None,
@@ -65,61 +65,65 @@ def backtest(
             require_count(name, count)
     predictor = copy.copy(predictor)  # calls replace the stream, so the copy shares nothing that changes
     source, settings = predictor._read(data), predictor.settings
-    horizon = predictor._horizon_for(source.feed.channels)
-    feed = _rolling(source, horizon, n_windows, start, step or horizon)
-    requests = feed.requests
-    errors = seasonal_errors(feed, source.grid.metric_season)
-    scores = {name: Scores(settings.levels, settings.quantile_levels) for name in ("base", "adapted")}
-    collector = Collector(len(requests), settings)
+    with predictor._transaction(source) as (stream, feed):
+        horizon = stream.task.horizon
+        feed = _rolling(stream, source, feed.in_row_order(), n_windows, start, step)
+        requests = feed.requests
+        errors = seasonal_errors(feed, source.grid.metric_season)
+        scores = {name: Scores(settings.levels, settings.quantile_levels) for name in ("base", "adapted")}
+        collector = Collector(len(requests), settings)
 
-    def actuals(rows: np.ndarray | slice) -> np.ndarray:
-        return values_at(
-            feed, requests.series[rows, None], requests.cutoff[rows, None] + np.arange(1, horizon + 1)
-        )
+        def actuals(rows: np.ndarray | slice) -> np.ndarray:
+            return values_at(
+                feed, requests.series[rows, None], requests.cutoff[rows, None] + np.arange(1, horizon + 1)
+            )
 
-    def score(rows: np.ndarray, issued: Issued) -> None:
-        actual, error = (
-            torch.as_tensor(array, device=issued.mean.device) for array in (actuals(rows), errors[rows])
-        )
-        actual[issued.status == Status.BASE_FAILED] = torch.nan
-        scores["base"].add(issued.base_mean, issued.base_quantiles, actual, error)
-        scores["adapted"].add(issued.mean, issued.quantiles, actual, error)
-        if keep_forecasts:
-            collector(rows, issued)
-        bar.update(len(rows))
+        def score(rows: np.ndarray, issued: Issued) -> None:
+            actual, error = (
+                torch.as_tensor(array, device=issued.mean.device) for array in (actuals(rows), errors[rows])
+            )
+            actual[issued.status == Status.BASE_FAILED] = torch.nan
+            scores["base"].add(issued.base_mean, issued.base_quantiles, actual, error)
+            scores["adapted"].add(issued.mean, issued.quantiles, actual, error)
+            if keep_forecasts:
+                collector(rows, issued)
+            bar.update(len(rows))
 
-    hidden = None if progress is None else not progress
-    with (
-        tqdm(total=len(requests), desc="backtest", unit="window", disable=hidden) as bar,
-        predictor._transaction(source.grid, feed) as stream,
-    ):
-        stream.forecast(feed, score)
-        stream.update(feed)
+        hidden = None if progress is None else not progress
+        with tqdm(total=len(requests), desc="backtest", unit="window", disable=hidden) as bar:
+            stream.forecast(feed, score)
+            stream.update(feed)
     forecasts = None
     if keep_forecasts:
-        forecasts = source.layout.table(feed, source.grid, collector.columns, settings.quantile_levels)
-        forecasts[source.layout.target_column] = actuals(slice(None)).ravel()
+        columns = collector.columns | {"actual": actuals(slice(None))}
+        forecasts = source.layout.table(feed, source.grid, columns, settings.quantile_levels)
     return BacktestResult(
         pd.DataFrame({name: part.result() for name, part in scores.items()}).T, predictor, forecasts
     )
 
 
-def _rolling(source: Frame | Entries, horizon: int, n_windows: int | None, start: Any, step: int) -> Feed:
-    """The source's feed with the backtest's requests. Every window lies within its series."""
-    feed = source.feed
-    first, end = feed.span
-    last = end - horizon
+def _rolling(
+    stream: Stream, source: Source, feed: Feed, n_windows: int | None, start: Any, step: int | None
+) -> Feed:
+    """The feed with the backtest's requests. Every window lies within its series."""
+    horizon, (first, end) = stream.task.horizon, feed.span
+    earliest, last = first, end - horizon
+    recorded = step is None and stream.base.backbone.cutoffs(feed.keys, source.grid) is not None
+    step = step or horizon
     if start is not None:
         start_step, start_phase = source.grid.locate(source.layout.times(start))
         earliest = start_step - 1 + (feed.phase < start_phase)
-        count = (last - earliest) // step + 1
-        last = earliest + (np.minimum(count, n_windows or count) - 1) * step
-    elif n_windows is not None:
+        last = last if recorded else last - (last - earliest) % step
+    elif n_windows is not None and not recorded:
         earliest = last - (n_windows - 1) * step
-    else:
+    elif not recorded:
         earliest = np.minimum(last, end - ((end - first + 1) * DEFAULT_SHARE).astype(np.int64))
-    feed = feed.rolling(np.maximum(earliest, first), last, step)
+    earliest = np.maximum(earliest, first)
+    feed = stream.plan(feed, earliest, last, step) if recorded else feed.rolling(earliest, last, step)
+    if n_windows is not None:
+        feed = feed.some_requests(n_windows, last=start is None)
     if not len(feed.requests):
         where = "" if start is None else f" from {start} on"
-        raise ValueError(f"No series has a history followed by a whole horizon of {horizon} steps{where}.")
+        subject = "recorded forecast is" if recorded else "series has a history"
+        raise ValueError(f"No {subject} followed by a whole horizon of {horizon} steps{where}.")
     return feed

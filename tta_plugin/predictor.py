@@ -1,33 +1,40 @@
 """The facade: a GluonTS predictor, with data-frame methods, around the one loop."""
 
 import copy
+import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeAlias
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from gluonts.model.forecast import Forecast
 from gluonts.model.predictor import Predictor
 
 from .adapters import AdapterChoice, as_adapters
-from .backbones import as_backbone
-from .backbones.function import FunctionBackbone
-from .backbones.runner import DEFAULT_CONTEXT, Runner
+from .arrays import DECILES
+from .backbones import Backbone, as_backbone
+from .backbones.runner import Runner, context_for
 from .combine.bounds import Bounds
-from .io.entries import Entries
-from .io.frames import Frame
-from .io.grid import Grid
+from .covariates import Covariates
+from .grid import Grid
+from .io import saving
+from .io.frames import Columns
+from .io.placing import Duplicates
+from .io.plain import from_plain
+from .io.reader import Reader, Source
+from .io.recorded import Recorded
 from .io.snapshot import restore, snapshot
+from .io.tables import is_table
 from .stream.feed import Feed
 from .stream.issued import Collector
 from .stream.loop import Stream
 from .stream.schedule import earliest_replay
-from .stream.settings import DECILES, Settings, require_count
+from .stream.settings import LONGEST_CONTEXT, LONGEST_HORIZON, Settings, require_count
 
 Output = Literal["quantiles", "samples"]
-Data: TypeAlias = pd.DataFrame | Iterable[Mapping[str, Any]]
+Names = str | Sequence[str] | None
 
 
 class TTAPredictor(Predictor):
@@ -36,9 +43,10 @@ class TTAPredictor(Predictor):
     Parameters
     ----------
     base
-        A Chronos-Bolt or Chronos-2 pipeline, or its hub id or folder; ``"seasonal-naive"``; or a torch
-        module or function from ``(batch, context_length, channels)`` to ``(batch, prediction_length,
-        channels)``. It sees raw units and is never changed.
+        A Chronos pipeline; a fitted ``NeuralForecast`` or one of its models; a Moirai, TimesFM or Toto model;
+        a GluonTS predictor; a hub id or folder; a frame of recorded forecasts, or ``"recorded"`` if all will
+        be handed in; ``"seasonal-naive"``; or a torch module or function from ``(batch, context_length,
+        channels)`` to ``(batch, prediction_length, channels)``. It sees raw units and is never changed.
     adapter
         A name, an ``Adapter`` object, or a list of them. ``"none"`` gives the base's own forecast.
     prediction_length
@@ -47,6 +55,7 @@ class TTAPredictor(Predictor):
         What the base is shown; by default as much as it reads. Adapters may read further back.
     freq
         A pandas frequency, or the step of integer times. By default it is taken from the first data.
+        If it is given, times that jitter around it go to the nearest step.
     quantile_levels
         By default the nine deciles.
     warmup
@@ -60,6 +69,8 @@ class TTAPredictor(Predictor):
         negative is not corrected below zero or the base's own value, whichever is less.
     seed
         For the adapters' initial weights and the draws of a sampling base.
+    model
+        Which model to use, if a ``NeuralForecast`` or a frame of recorded forecasts holds several.
     output
         ``"samples"`` makes ``predict`` return the corrected paths of a sampling base.
     season_length
@@ -68,8 +79,15 @@ class TTAPredictor(Predictor):
         How many steps of each series are kept.
     expire_after
         A series is forgotten once the others have run on for at least this many steps without it.
+    max_gap
+        The most steps between neighbouring rows of a series. By default five years, or a million steps.
+    duplicates
+        What becomes of different values for one series and time: ``"error"``, ``"last"`` or ``"mean"``.
     id_column, timestamp_column, target_column
-        Needed unless frames have ``unique_id, ds, y`` or ``item_id, timestamp, target``.
+        Needed unless long frames have ``unique_id, ds, y`` or ``item_id, timestamp, target``.
+    past_covariates, future_covariates, static_covariates
+        For a base that takes any covariates: the columns known up to the cutoff, through the horizon, and
+        once per series. By default, further columns are future ones if ``future_df`` has them, else past.
     """
 
     lead_time = 0
@@ -88,44 +106,65 @@ class TTAPredictor(Predictor):
         calibrate: bool = True,
         bounds: Bounds = "auto",
         seed: int = 0,
+        model: str | None = None,
         output: Output = "quantiles",
         season_length: int | None = None,
         history_length: int = 16_384,
         expire_after: int = 10_000,
-        id_column: str | None = None,
-        timestamp_column: str | None = None,
-        target_column: str | None = None,
+        max_gap: int | None = None,
+        duplicates: Duplicates = "error",
+        id_column: Hashable | None = None,
+        timestamp_column: Hashable | None = None,
+        target_column: Hashable | None = None,
+        past_covariates: Names = None,
+        future_covariates: Names = None,
+        static_covariates: Names = None,
     ) -> None:
         # Predictor.__init__ is skipped: it only stores a horizon, which may not be known yet.
-        lengths = {
-            "prediction_length": prediction_length,
-            "context_length": context_length,
-            "season_length": season_length,
-        }
-        for name, length in lengths.items():
-            if length is not None:
-                require_count(name, length)
-        levels = (
-            DECILES
-            if quantile_levels is None
-            else tuple(sorted({round(float(level), 9) for level in quantile_levels}))
-        )
-        bounds = tuple(bounds) if isinstance(bounds, list) else bounds  # type: ignore[unreachable]
+        self._arguments = {name: value for name, value in locals().items() if name not in ("self", "base")}
+        for name, most in (
+            ("prediction_length", LONGEST_HORIZON),
+            ("context_length", LONGEST_CONTEXT),
+            ("season_length", LONGEST_HORIZON),
+        ):
+            if self._arguments[name] is not None:
+                require_count(name, self._arguments[name], most=most)
+        levels = DECILES if quantile_levels is None else {round(float(level), 9) for level in quantile_levels}
         self.settings = Settings(
-            as_adapters(adapter), levels, warmup, guard, calibrate, bounds, seed, history_length, expire_after
+            as_adapters(adapter),
+            tuple(sorted(levels)),
+            warmup,
+            guard,
+            calibrate,
+            tuple(bounds) if isinstance(bounds, list) else bounds,  # type: ignore[unreachable]
+            seed,
+            history_length,
+            expire_after,
+            max_gap,
+        )
+        columns = Columns(id_column, timestamp_column, target_column)
+        past, future, static = (
+            None if names is None else tuple(_as_list(names))
+            for names in (past_covariates, future_covariates, static_covariates)
+        )
+        self._reader = Reader(
+            columns, None if freq is None else Grid.of(freq), duplicates, past, future, static
         )
         self.base, self.output = base, _checked_output(output)
-        self._backbone = as_backbone(base)
-        self._horizon, self._context_length, self._season = prediction_length, context_length, season_length
-        self._columns = (id_column, timestamp_column, target_column)
-        self._given_grid = None if freq is None else Grid.of(freq)
-        self._grid = self._given_grid
+        self._backbone: Backbone
+        if is_table(base) or (isinstance(base, str) and base == "recorded"):
+            self._backbone = Recorded(None if isinstance(base, str) else base, columns, model)
+        else:
+            self._backbone = as_backbone(base, model)
+        if prediction_length is not None:
+            self._backbone.require_horizon(prediction_length)
         self._stream: Stream | None = None
+        self._revisions: dict[str, str] = {}
 
     @property
     def prediction_length(self) -> int:
         """The horizon: as fixed by the first call, as given, or the base's own."""
-        return self._horizon_for(channels=1)
+        return self._horizon_for(channels=1, season=1)
 
     @property
     def adapters(self) -> list[str]:
@@ -135,12 +174,9 @@ class TTAPredictor(Predictor):
         return [adapter.describe(self._stream.task) for adapter in self.settings.adapters]
 
     def __repr__(self) -> str:
-        base = (
-            self.base
-            if isinstance(self.base, str)
-            else getattr(self.base, "__name__", type(self.base).__name__)
+        return (
+            f"TTAPredictor(base={saving.name_of(self.base)}, adapter=[{', '.join(self.adapters) or 'none'}])"
         )
-        return f"TTAPredictor(base={base}, adapter=[{', '.join(self.adapters) or 'none'}])"
 
     def predict(
         self, dataset: Iterable[Mapping[str, Any]], *, output: Output | None = None, **kwargs: Any
@@ -152,64 +188,83 @@ class TTAPredictor(Predictor):
         """
         samples = _checked_output(output or self.output) == "samples"
         horizon = getattr(getattr(dataset, "test_data", None), "prediction_length", None)
-        entries = Entries(dataset, self._grid)
+        entries = self._reader.entries(dataset, self._stream)
         if not entries.entries:
             return iter(())
         collector = Collector(len(entries.feed.requests), self.settings)
-        with self._transaction(entries.grid, entries.feed, horizon) as stream:
-            stream.forecast(entries.feed, collector, samples)
+        with self._transaction(entries, horizon) as (stream, feed):
+            entries.require_future(stream.memory.archive.covariates, stream.task.horizon)
+            stream.forecast(feed, collector, samples)
         return entries.forecasts(collector.columns, self.settings.quantile_levels)
 
     def predict_df(
-        self, df: pd.DataFrame, *, ids: Iterable[Hashable] | None = None, record: bool = True
-    ) -> pd.DataFrame:
+        self,
+        df: Any,
+        future_df: Any = None,
+        *,
+        ids: Iterable[Hashable] | None = None,
+        base_forecast: Any = None,
+        record: bool = True,
+    ) -> Any:
         """Learn from the frame's new rows, then forecast each series from its last row.
 
         Parameters
         ----------
         df
-            A long frame: the whole history or only the new rows.
+            A long or wide frame, pandas or polars: the whole history or only the new rows.
+        future_df
+            The covariates of the steps to forecast.
         ids
             The series to forecast, if not those in ``df``.
+        base_forecast
+            A long frame of forecasts made elsewhere, to be used in place of the base's.
         record
             If false, the predictor stays as it was.
 
         Returns
         -------
-        The id and time columns, ``cutoff``, ``mean``, one column per quantile level, ``base`` (the
-        frozen point forecast) and ``status``.
+        A long frame of the same library: the id and time columns, ``cutoff``, ``mean``, one column per
+        quantile level, ``base`` (the frozen point forecast) and ``status``.
         """
-        frame = Frame(df, self._grid, self._columns)
-        with self._transaction(frame.grid, frame.feed, commit=record) as stream:
-            feed, others = stream.memory.at_ends(frame.feed, None if ids is None else _as_list(ids))
+        frame = self._reader.frame(df, self._stream, self._backbone.covariates, future_df)
+        handed, horizon = None, None
+        if base_forecast is not None:
+            model = self._arguments["model"] if isinstance(self._backbone, Recorded) else None
+            handed = Recorded(base_forecast, self._reader.columns, model)
+            horizon = self._fixed_horizon or self._backbone.prediction_length or handed.prediction_length
+        with self._transaction(frame, horizon, commit=record) as (stream, feed):
+            feed, others = stream.memory.at_ends(feed, None if ids is None else _as_list(ids))
             if not len(feed.requests):
                 raise ValueError("There is nothing to forecast: the frame has no rows and no ids are named.")
             collector = Collector(len(feed.requests), self.settings)
-            stream.forecast(feed, collector)
+            stream.forecast(feed, collector, handed_in=handed)
+            if handed is None:
+                stream.memory.require_future(feed)
             stream.update(others)
             return frame.layout.table(feed, frame.grid, collector.columns, self.settings.quantile_levels)
 
-    def update(self, df: pd.DataFrame) -> Self:
+    def update(self, df: Any) -> Self:
         """Reveal actuals without forecasting. A NaN is never learned from."""
-        frame = Frame(df, self._grid, self._columns)
-        with self._transaction(frame.grid, frame.feed) as stream:
-            stream.update(frame.feed)
+        frame = self._reader.frame(df, self._stream, self._backbone.covariates)
+        with self._transaction(frame) as (stream, feed):
+            stream.update(feed)
         return self
 
-    def fit(self, data: Data, step: int | None = None) -> Self:
+    def fit(self, data: Any, step: int | None = None) -> Self:
         """Replay past series as prior knowledge, by default about eight times per horizon.
 
-        What is pooled, the guard's record included, serves new series too.
+        ``data`` is a frame or a GluonTS data set. What is pooled, the guard's record included, serves
+        new series too.
         """
         if step is not None:
             require_count("step", step)
-        source = self._read(data)
-        with self._transaction(source.grid, source.feed) as stream:
-            first, last = source.feed.span
+        with self._transaction(self._read(data)) as (stream, feed):
+            feed = feed.in_row_order()
+            first, last = feed.span
             earliest = np.maximum(
-                earliest_replay(first, last, stream.task.context_length), stream.memory.ends(source.feed) + 1
+                earliest_replay(first, last, stream.task.context_length), stream.memory.ends(feed) + 1
             )
-            feed = source.feed.rolling(earliest, last, step or max(1, stream.task.horizon // 8))
+            feed = stream.plan(feed, earliest, last, step or max(1, stream.task.horizon // 8))
             stream.fit(feed)
             stream.update(feed)
         return self
@@ -217,83 +272,119 @@ class TTAPredictor(Predictor):
     def reset(self, ids: Iterable[Hashable] | None = None) -> Self:
         """Forget these series, but not what they added to the pool; or, by default, everything."""
         if ids is None:
-            self._stream, self._grid = None, self._given_grid
+            self._stream = None
         elif self._stream is not None:
-            self._stream.forget(_as_list(ids))
+            with torch.inference_mode(False):
+                stream = copy.deepcopy(self._stream)
+                stream.forget(_as_list(ids))
+            self._stream = stream
         return self
 
     def get_state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Everything learned and pending, as named arrays and a JSON-ready header."""
-        if self._stream is None or self._grid is None:
-            return {}, {}
-        return snapshot(self._stream, self._grid)
+        arrays, header = ({}, {}) if self._stream is None else snapshot(self._stream)
+        return {name: array.copy() for name, array in arrays.items()}, header
 
     def set_state(self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Self:
         """Go on from the ``get_state()`` of a predictor with the same base and arguments."""
-        if not header:
-            return self.reset()
-        grid = Grid(*header["grid"])
-        with torch.inference_mode(False):
-            stream = self._start(grid, self._horizon or header["horizon"], header["channels"])
-            restore(stream, arrays, header)
-        self._stream, self._grid = stream, grid
-        return self
+        return self._restore({name: array.copy() for name, array in arrays.items()}, header)
 
-    def serialize(self, path: Any) -> None:
-        raise NotImplementedError("TTAPredictor cannot be written to a folder; use get_state and set_state.")
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all that is learned and pending, but not the base's weights, to a folder.
+
+        The folder is replaced whole or not at all. Unless ``overwrite`` is set, a state that this predictor
+        neither loaded nor saved is not replaced.
+        """
+        saving.save(self, Path(path), overwrite)
 
     @classmethod
-    def deserialize(cls, path: Any, **kwargs: Any) -> Predictor:
-        raise NotImplementedError("TTAPredictor cannot be read from a folder; use get_state and set_state.")
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        base: Any = None,
+        *,
+        on_base_change: Literal["error", "keep_history"] = "error",
+        **arguments: Any,
+    ) -> Self:
+        """Read a saved predictor. A base that was given as a name, hub id or folder loads by itself.
+
+        With ``on_base_change="keep_history"``, a retrained base keeps the series and their past, and each
+        warms up again. Further ``arguments`` replace the saved ones of the constructor.
+        """
+        return saving.load(cls, Path(path), base, on_base_change, arguments)
+
+    def serialize(self, path: Path) -> None:
+        self.save(path)
+        super().serialize(Path(path))
+
+    @classmethod
+    def deserialize(cls, path: Path, **kwargs: Any) -> Self:
+        kwargs.pop("device", None)  # GluonTS's own keyword; the adapters follow the base's device
+        return cls.load(path, **kwargs)
 
     @property
     def _fixed_horizon(self) -> int | None:
-        return self._horizon if self._stream is None else self._stream.task.horizon
+        return self._arguments["prediction_length"] if self._stream is None else self._stream.task.horizon
 
-    def _horizon_for(self, channels: int) -> int:
-        horizon = self._fixed_horizon or self._backbone.prediction_length
-        if horizon is None and isinstance(self._backbone, FunctionBackbone):
-            context_length = self._context_length or self._backbone.context_length or DEFAULT_CONTEXT
-            return self._backbone.measure_horizon(context_length, channels)
+    def _horizon_for(self, channels: int, season: int) -> int:
+        context_length = context_for(self._backbone, self._arguments["context_length"], season)
+        horizon = self._fixed_horizon or self._backbone.own_horizon(context_length, channels)
         if horizon is None:
             raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
         return horizon
 
-    def _read(self, data: Data) -> Frame | Entries:
-        """Whole series, from a frame or a GluonTS data set."""
-        source = (
-            Frame(data, self._grid, self._columns)
-            if isinstance(data, pd.DataFrame)
-            else Entries(data, self._grid)
-        )
-        if (isinstance(source, Entries) and not source.entries) or not len(source.feed.step):
-            raise ValueError("The data are empty.")
-        source.feed = source.feed.in_row_order()
-        return source
+    def _read(self, data: Any) -> Source:
+        return self._reader.whole_series(data, self._stream, self._backbone.covariates)
+
+    def _restore(
+        self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], history_only: bool = False
+    ) -> Self:
+        if not header:
+            return self.reset()
+        covariates = Covariates(**from_plain(header["covariates"]))
+        if history_only and self._backbone.covariates is not None:
+            covariates = self._backbone.covariates
+        with torch.inference_mode(False):
+            stream = self._start(
+                self._reader.grid or Grid(*header["frequency"]),
+                self._arguments["prediction_length"] or header["prediction_length"],
+                header["channels"],
+                covariates,
+            )
+            restore(stream, arrays, header, history_only)
+        self._stream = stream
+        return self
 
     @contextmanager
     def _transaction(
-        self, grid: Grid, feed: Feed, horizon: int | None = None, commit: bool = True
-    ) -> Iterator[Stream]:
-        """A copy of the stream, which replaces it only if the whole call succeeds."""
+        self, source: Source, horizon: int | None = None, commit: bool = True
+    ) -> Iterator[tuple[Stream, Feed]]:
+        """A copy of the stream, which replaces it only if the whole call succeeds, and the source's feed."""
         if horizon is not None and self._fixed_horizon not in (None, horizon):
             raise ValueError(
                 f"The test set's horizon is {horizon}, but prediction_length is {self._fixed_horizon}."
             )
         with torch.inference_mode(False), torch.no_grad():
             if self._stream is None:
-                stream = self._start(grid, horizon or self._horizon_for(feed.channels), feed.channels)
+                covariates = self._reader.covariates(self._backbone.covariates, source)
+                stream = self._start(source.grid, horizon, source.feed.channels, covariates)
             else:
                 stream = copy.deepcopy(self._stream)
-            stream.memory.require_same_phases(feed)
-            yield stream
+            archive = stream.memory.archive
+            if self._backbone.covariates is None:
+                archive.foresee(self._reader.foreseen(source))
+            stream.memory.admit_times(source.feed, source.layout.zone)
+            yield stream, source.supplied(archive.covariates, stream.task.horizon)
         if commit:
-            self._stream, self._grid = stream, grid
+            self._stream = stream
 
-    def _start(self, grid: Grid, horizon: int, channels: int) -> Stream:
-        season = self._season or grid.season
-        base = Runner(self._backbone, horizon, self._context_length, season, self.settings.levels, channels)
-        return Stream(base, self.settings, grid.cycle)
+    def _start(self, grid: Grid, horizon: int | None, channels: int, covariates: Covariates) -> Stream:
+        backbone, season = self._backbone, self._arguments["season_length"] or grid.season
+        horizon = horizon or self._horizon_for(channels, season)
+        require_count("prediction_length", horizon, most=LONGEST_HORIZON)
+        context_length = context_for(backbone, self._arguments["context_length"], season)
+        base = Runner(backbone, horizon, context_length, self.settings.levels, channels)
+        return Stream(base, self.settings, grid, season, covariates)
 
 
 def _checked_output(output: Output) -> Output:
@@ -302,6 +393,6 @@ def _checked_output(output: Output) -> Output:
     return output
 
 
-def _as_list(ids: Any) -> list[Hashable]:
-    ids = ids if pd.api.types.is_list_like(ids) else [ids]
-    return list(dict.fromkeys(id.item() if isinstance(id, np.generic) else id for id in ids))
+def _as_list(names: Any) -> list[Any]:
+    names = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return list(dict.fromkeys(name.item() if isinstance(name, np.generic) else name for name in names))

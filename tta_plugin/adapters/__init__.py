@@ -24,6 +24,11 @@ __all__ = [
 
 AdapterChoice = str | Adapter | Sequence[str | Adapter]
 
+BUILT_IN: dict[str, type[Adapter]] = {
+    kind.__name__: kind for kind in (Analogs, DBCM, HistoryRidge, ResidualRidge)
+}
+"""The classes that a saved state may name."""
+
 PRESETS: dict[str, tuple[Adapter, ...]] = {
     "blend": (HistoryRidge(), ResidualRidge(), Analogs()),
     "dbcm": (DBCM(),),

@@ -2,21 +2,18 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ..arrays import NEVER, runs
-from ..backbones import Contexts
+from ..backbones.gaps import fill_gaps
+from ..backbones.protocol import Catalog, Contexts
 from ..backbones.runner import Runner
 
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
-
-
-class Reader(Protocol):
-    def read(self, slot: Tensor, last: Tensor, length: int, oldest: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,10 @@ class Windows:
     """``(rows, horizon, 2)``: the base's deviation below and above its median; 0 for a point base."""
     usable: Tensor
     """``(rows,)``: false if the series has no scale or the base failed. Such rows are never corrected."""
-    _history: Reader
+    _catalog: Catalog
     _group: Tensor
     _multivariate: Tensor
+    _phase: Tensor
     _seed: Tensor
     _loc: Tensor
     _scale: Tensor
@@ -114,14 +112,14 @@ class Windows:
         back = last[index] - self.cutoff
         reach = length + int(back.max())
         if 2 * reach * len(slots) > length * len(self):
-            return self.to_scale(self._history.read(self.slot, self.cutoff, length, self._oldest))
+            return self.to_scale(self._catalog.values(self.slot, self.cutoff, length, self._oldest))
 
         # The windows of a series overlap: read and scale its stretch once, and copy them out of that.
         row = torch.empty_like(slots).scatter_reduce_(
             0, index, torch.arange(len(self), device=index.device), "amin", include_self=False
         )
         first = self[row]
-        stretch = first.to_scale(self._history.read(slots, last, reach, first._oldest))
+        stretch = first.to_scale(self._catalog.values(slots, last, reach, first._oldest))
         values = stretch.unfold(1, length, 1)[index, reach - length - back]
         unlike = (self._scale != first._scale[index]) | (self._loc != first._loc[index])
         unlike |= (self._oldest != first._oldest[index]) & (
@@ -130,7 +128,7 @@ class Windows:
         if unlike.any():
             other = self[unlike]
             values[unlike] = other.to_scale(
-                self._history.read(other.slot, other.cutoff, length, other._oldest)
+                self._catalog.values(other.slot, other.cutoff, length, other._oldest)
             )
         return values
 
@@ -141,8 +139,8 @@ class Windows:
     def base(self, context: Tensor) -> Tensor:
         """The base's point forecast ``(rows, horizon)`` from an altered ``self.context(length)``.
 
-        Gaps stay gaps. For a base that reads further back than ``length`` but need not, the effect
-        of the change is measured on the short context and added to the frozen forecast.
+        Gaps stay gaps. For a base that reads further back than ``length`` but need not, or that samples
+        or rounds, the effect of the change is measured apart and added to the frozen forecast.
         """
         runner, length = self.task._base, context.shape[1]
         shown = self.raw_contexts(runner.context_length if runner.backbone.fixed_context else length)
@@ -152,7 +150,7 @@ class Windows:
         change = torch.nn.functional.pad(change, (shown.values.shape[1] - length, 0))
         mean = runner.mean(replace(shown, values=shown.values + change))
         inverse_scale = torch.where(self._scale > 0, 1 / self._scale, 0.0)[:, None]
-        if self.readable(runner.context_length) > shown.values.shape[1]:
+        if runner.backbone.stand_in or self.readable(runner.context_length) > shown.values.shape[1]:
             moved = (mean - runner.mean(shown)) * inverse_scale
         else:
             moved = (mean - self._loc[:, None]) * inverse_scale - self.frozen
@@ -162,11 +160,38 @@ class Windows:
         """``length``, or the longest context among the rows if that is shorter."""
         return min(length, int(self.length.minimum(self._visible).max()))
 
+    def shown(self) -> Contexts:
+        """The contexts of the frozen forecast."""
+        length = self.task.context_length
+        return self.raw_contexts(length if self.task._base.backbone.fixed_context else self.readable(length))
+
     def raw_contexts(self, length: int) -> Contexts:
         oldest = torch.maximum(self._oldest, self.cutoff - self._visible + 1)
-        window = runs(self.group, torch.where(self._multivariate, -1, self.slot))
-        values = self._history.read(self.slot, self.cutoff, length, oldest)
-        return Contexts(values, window, self._seed, self.task.horizon, self.task.season)
+        together = self._multivariate | self.task._base.backbone.joint
+        window, moment = (
+            runs(self.group, torch.where(together, -1, self.slot)),
+            runs(self.cutoff, self._phase),
+        )
+        values = self._catalog.values(self.slot, self.cutoff, length, oldest)
+        if values[:, -1].isnan().any() and (empty := values.isnan().all(1)).any():
+            # After an outage longer than the context, the base is shown the last value before it.
+            slot, cutoff, first = self.slot[empty], self.cutoff[empty], oldest[empty]
+            held = self._catalog.values(slot, cutoff, max(1, int((cutoff - first).max()) + 1), first)
+            values[empty, -1] = fill_gaps(held)[:, -1].where(~held.isnan().all(1), torch.nan)
+        task = self.task
+        return Contexts(
+            values,
+            window,
+            self._seed,
+            self.cutoff,
+            moment,
+            task.horizon,
+            task.season,
+            task.levels,
+            self._catalog,
+            self.slot,
+            oldest,
+        )
 
     def to_scale(self, raw: Tensor) -> Tensor:
         """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""

@@ -1,76 +1,80 @@
 """Any torch module or function as a base."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .protocol import Contexts, Forecast, evaluating, fill_gaps
+from .gaps import fill_gaps
+from .isolation import evaluating, seeded
+from .protocol import Backbone, Contexts, Forecast, in_parts
 
 
-class FunctionBackbone:
+class FunctionBackbone(Backbone):
     """Wraps a map from ``(batch, context_length, channels)`` to ``(batch, horizon, channels)``.
 
     A sampling base returns ``(batch, samples, horizon, channels)`` instead. The function is given
     a copy of the context, with its gaps filled.
     """
 
-    levels: tuple[float, ...] = ()
     fixed_context = True
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         self.function = function
-        self.context_length: int | None = getattr(function, "context_length", None)
-        self.prediction_length: int | None = getattr(function, "prediction_length", None)
+        self.context_length = getattr(function, "context_length", None)
+        self.prediction_length = getattr(function, "prediction_length", None)
         owner = getattr(function, "__self__", function)  # a bound method, such as model.forward
-        self._module = owner if isinstance(owner, torch.nn.Module) else None
+        self.module = owner if isinstance(owner, torch.nn.Module) else None
         self._draws_samples = False
 
-    @property
-    def device(self) -> torch.device:
-        return self._weight().device
-
     def forecast(self, contexts: Contexts) -> Forecast:
-        values = fill_gaps(contexts.values).to(self._weight(), copy=True)
-        _, sizes = contexts.window.unique_consecutive(return_counts=True)
-        channels = sizes.repeat_interleave(sizes)
-        outputs = []
-        for count in sizes.unique().tolist():
-            rows = channels == count
-            batch = values[rows.to(values.device)].unflatten(0, (-1, count)).transpose(1, 2).contiguous()
-            paths = self._paths(batch, contexts.seed[rows][::count], contexts.horizon)
-            outputs.append(paths.permute(0, 3, 2, 1).flatten(0, 1))
-        input_order = channels.argsort(stable=True).argsort()
-        paths = torch.cat(outputs).to(contexts.values)[input_order]
-        if not self._draws_samples:
-            return Forecast(paths[..., 0])
-        # The median, because one wild sample would carry the mean away.
-        return Forecast(paths.quantile(0.5, dim=-1), samples=paths)
+        label = contexts.window if self._draws_samples else contexts.channels
+        return in_parts(contexts, label, self._forecast_alike)
 
-    def measure_horizon(self, context_length: int, channels: int) -> int:
-        """How many steps the function forecasts, found by calling it once."""
+    def own_horizon(self, context_length: int, channels: int) -> int:
+        return self.prediction_length or self._call(self._probe(context_length, channels), 0).shape[-2]
+
+    def has_gradient(self, context_length: int, channels: int) -> bool:
+        with torch.inference_mode(False), torch.enable_grad():
+            values = self._probe(context_length, channels).requires_grad_()
+            try:
+                (gradient,) = torch.autograd.grad(self._call(values.clone(), 0).square().sum(), values)
+            except RuntimeError:  # no graph, a detour through NumPy, or an in-place edit
+                return False
+        return bool(gradient.isfinite().all() and gradient.any())
+
+    def fingerprint(self, context_length: int, channels: int) -> list[Any]:
+        """Without weights to go by, some of what it answers to a fixed context."""
+        if self.weight().numel():
+            return super().fingerprint(context_length, channels)
         with torch.no_grad():
-            return self._call(self._weight().new_ones(1, context_length, channels), 0, None).shape[-2]
+            output = self._call(self._probe(context_length, channels), 0).flatten().double().nan_to_num()
+        return [output.mean().item(), *output[:8].tolist()]
 
-    def _paths(self, batch: Tensor, seeds: Tensor, horizon: int) -> Tensor:
-        """``(batch, samples, horizon, channels)``. Samples are drawn window by window, each seeded."""
+    def _probe(self, context_length: int, channels: int) -> Tensor:
+        noise = torch.rand(1, context_length, channels, generator=torch.Generator().manual_seed(0))
+        return (1 + noise).to(self.weight())
+
+    def _forecast_alike(self, contexts: Contexts) -> Forecast:
+        """Windows with equally many channels; a single one if the function draws samples."""
+        values = fill_gaps(contexts.values).to(self.weight(), copy=True)
+        batch = values.unflatten(0, (-1, int(contexts.channels[0]))).mT.contiguous()
+        output = self._call(batch, int(contexts.seed[0]) if self._draws_samples else 0)
+        if output.shape[-2] < contexts.horizon:
+            raise ValueError(
+                f"prediction_length is {contexts.horizon}, but the base forecasts {output.shape[-2]} steps."
+            )
+        output = output[..., : contexts.horizon, :].to(contexts.values)
+        if output.ndim == 3:
+            return Forecast(output.mT.flatten(0, 1))
         if not self._draws_samples:
-            output = self._call(batch, 0, horizon)
-            if output.ndim == 3:
-                return output[:, None]
             self._draws_samples = True
-        windows = zip(batch.split(1), seeds.tolist(), strict=True)
-        return torch.cat([self._call(window.clone(), seed, horizon) for window, seed in windows])
+            return self.forecast(contexts)
+        return Forecast.of_samples(output[0].permute(2, 1, 0))
 
-    def _call(self, batch: Tensor, seed: int, horizon: int | None) -> Tensor:
-        on_gpu = [batch.device] if batch.is_cuda else []
-        mode = nullcontext() if self._module is None else evaluating(self._module)
-        with mode, torch.random.fork_rng(on_gpu):
-            torch.default_generator.manual_seed(seed)
-            for device in on_gpu:
-                torch.cuda.default_generators[device.index].manual_seed(seed)
+    def _call(self, batch: Tensor, seed: int) -> Tensor:
+        with evaluating(self.module), seeded(seed, batch.device):
             try:
                 output = torch.as_tensor(self.function(batch))
             except Exception as error:
@@ -81,16 +85,7 @@ class FunctionBackbone:
         windows, _, channels = batch.shape
         if output.ndim not in (3, 4) or (output.shape[0], output.shape[-1]) != (windows, channels):
             raise ValueError(
-                "The base must return (batch, prediction_length, channels) = "
-                f"{(windows, horizon, channels)}, but returned {tuple(output.shape)}."
+                "The base must return (batch, prediction_length, channels), here with a batch of "
+                f"{windows} and {channels} channels, but returned {tuple(output.shape)}."
             )
-        if horizon is not None and output.shape[-2] < horizon:
-            raise ValueError(
-                f"prediction_length is {horizon}, but the base forecasts {output.shape[-2]} steps."
-            )
-        return output[..., :horizon, :]
-
-    def _weight(self) -> Tensor:
-        """A tensor with the dtype and device that the function expects."""
-        weights = () if self._module is None else chain(self._module.parameters(), self._module.buffers())
-        return next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
+        return output

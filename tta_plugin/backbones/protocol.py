@@ -1,12 +1,42 @@
 """What the loop asks of a frozen forecaster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Protocol
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
+
+from ..covariates import Covariates
+from ..grid import Grid
+from .gaps import has_begun
+
+Key = tuple[Hashable, int | None]
+"""A series' id and, in a multivariate entry, its channel."""
+
+
+class Catalog(Protocol):
+    """What the stream knows of the series beyond the values shown. Nothing in it is from the future."""
+
+    grid: Grid
+
+    @property
+    def covariates(self) -> Covariates: ...
+
+    def keys(self, slot: Tensor) -> Sequence[Key]: ...
+
+    def times(self, slot: Tensor, step: Tensor) -> pd.Index: ...
+
+    def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
+
+    def dynamic(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
+
+    def static(self, slot: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -19,11 +49,61 @@ class Contexts:
     """``(rows,)``. Adjacent rows with one number are the channels of one multivariate window."""
     seed: Tensor
     """``(rows,)``, for a base that draws samples."""
+    cutoff: Tensor
+    """``(rows,)``, in steps of ``catalog.grid``."""
+    moment: Tensor
+    """``(rows,)``. Rows with one number end at the same time."""
     horizon: int
     season: int
+    levels: tuple[float, ...]
+    """The quantile levels that the loop works with."""
+    catalog: Catalog
+    _slot: Tensor
+    _oldest: Tensor
+    altered: bool = False
+    """Whether an adapter has changed ``values``. Then only the mean is used."""
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     def __getitem__(self, rows: slice | Tensor) -> "Contexts":
-        return Contexts(self.values[rows], self.window[rows], self.seed[rows], self.horizon, self.season)
+        columns: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
+        return replace(self, **columns)
+
+    @property
+    def channels(self) -> Tensor:
+        """``(rows,)``: how many rows each row's window has."""
+        sizes = self.window.unique_consecutive(return_counts=True)[1]
+        return sizes.repeat_interleave(sizes)
+
+    @property
+    def lengths(self) -> Tensor:
+        """``(rows,)``: how many of the columns lie within the series. Those before are padding."""
+        held = (self.cutoff - self._oldest + 1).clamp(1, self.values.shape[1])
+        return held.maximum(has_begun(self.values).sum(1)) if self.altered else held
+
+    @property
+    def keys(self) -> Sequence[Key]:
+        return self.catalog.keys(self._slot)
+
+    def times(self) -> pd.Index:
+        """Each row's cutoff as a local time."""
+        return self.catalog.times(self._slot, self.cutoff)
+
+    def history(self, length: int | None = None) -> Tensor:
+        """``(rows, length)``: the values as they arrived, unaltered. By default all that are held."""
+        length = length or int((self.cutoff - self._oldest).max()) + 1
+        return self.catalog.values(self._slot, self.cutoff, length, self._oldest)
+
+    def dynamic(self, length: int | None = None) -> Tensor:
+        """``(rows, covariates, time + horizon)``: past covariates, then future ones; NaN where unknown."""
+        return self.catalog.dynamic(self._slot, self.cutoff, length or self.values.shape[1], self._oldest)
+
+    def static(self) -> Tensor:
+        """``(rows, covariates)``, NaN where none was given."""
+        return self.catalog.static(self._slot)
 
 
 @dataclass(frozen=True)
@@ -33,50 +113,98 @@ class Forecast:
     mean: Tensor
     """``(rows, horizon)``"""
     quantiles: Tensor | None = None
-    """``(rows, horizon, levels)``"""
+    """``(rows, horizon, levels)``, at the backbone's ``levels`` or, if it has none, the contexts'."""
     samples: Tensor | None = None
     """``(rows, horizon, samples)``"""
 
+    @classmethod
+    def of_samples(cls, samples: Tensor) -> "Forecast":
+        """Centred on the median, because one wild sample would carry the mean away."""
+        return cls(samples.quantile(0.5, dim=-1), samples=samples)
 
-@runtime_checkable
-class Backbone(Protocol):
+    @classmethod
+    def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        mean, *rest = columns
+        return cls(torch.cat(mean), *(None if column[0] is None else torch.cat(column) for column in rest))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Forecast":
+        rest = (None if column is None else change(column) for column in (self.quantiles, self.samples))
+        return Forecast(change(self.mean), *rest)
+
+
+class Backbone(ABC):
     """A frozen forecaster. A row's forecast must not depend on rows of other windows."""
 
-    context_length: int | None
+    context_length: int | None = None
     """The most that it reads, if it knows."""
-    prediction_length: int | None
-    """Its own horizon, if it has one."""
-    levels: tuple[float, ...]
-    """The levels of the quantiles that it returns; empty if it returns none."""
-    fixed_context: bool
+    fixed_context = False
     """Whether it must be given exactly ``context_length`` columns."""
+    reads_context = True
+    """False if another context would not change its answer."""
+    prediction_length: int | None = None
+    """Its own horizon, if it has one."""
+    fixed_horizon = False
+    """Whether it can forecast no further than that."""
+    levels: tuple[float, ...] = ()
+    """The levels of its quantiles, if they are fixed."""
+    joint = False
+    """Whether the univariate series on one time grid form one window."""
+    covariates: Covariates | None = Covariates()
+    """Those that it needs; ``None`` if it takes whichever come."""
+    two_sided = False
+    """Whether the mean keeps a true gradient to ``Contexts.values``."""
+    stand_in = False
+    """Whether it answers altered contexts with a smooth stand-in for its usual mean."""
+    module: torch.nn.Module | None = None
+    """Its weights, if torch holds them."""
+    source: str | None = None
+    """The hub id or folder that it came from, if it knows."""
+
+    @abstractmethod
+    def forecast(self, contexts: Contexts) -> Forecast:
+        """The forecasts, in any floating type and on any device."""
 
     @property
-    def device(self) -> torch.device: ...
+    def device(self) -> torch.device:
+        return self.weight().device
 
-    def forecast(self, contexts: Contexts) -> Forecast:
-        """Forecast, keeping the graph from ``contexts.values`` to the mean where there is one."""
-        ...
+    def weight(self) -> Tensor:
+        """A tensor with the type and device that the model expects."""
+        weights = () if self.module is None else chain(self.module.parameters(), self.module.buffers())
+        return next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
+
+    def own_horizon(self, context_length: int, channels: int) -> int | None:
+        return self.prediction_length
+
+    def require_horizon(self, horizon: int) -> None:
+        if self.fixed_horizon and horizon > (own := self.prediction_length or horizon):
+            raise ValueError(f"prediction_length is {horizon}, but the base forecasts only {own} steps.")
+
+    def fingerprint(self, context_length: int, channels: int) -> list[Any]:
+        """Text and numbers that tell this base from another, or from itself retrained."""
+        if self.module is None:
+            return [type(self).__name__]
+        digest = hashlib.sha256()
+        for weight in self.module.state_dict().values():
+            if isinstance(weight, Tensor) and weight.is_floating_point() and weight.numel() > 0:
+                sample = weight.flatten()[:: 1 + weight.numel() // 4096]
+                digest.update(sample.float().cpu().numpy().tobytes())
+        return [type(self).__name__, digest.hexdigest()[:24]]
+
+    def has_gradient(self, context_length: int, channels: int) -> bool:
+        return self.two_sided
+
+    def cutoffs(self, keys: Sequence[Key], grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
+        """If it answers at some cutoffs only: those, as positions in ``keys`` and steps, in order."""
+        return None
 
 
-@contextmanager
-def evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Put a module in evaluation mode, then give each part its own mode back."""
-    training = [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-def fill_gaps(values: Tensor) -> Tensor:
-    """Fill NaN along the last axis with the previous value, else the first one, else zero."""
-    seen = ~values.isnan()
-    if seen.all():
-        return values
-    position = torch.arange(values.shape[-1], device=values.device)
-    first = seen.to(torch.uint8).argmax(-1, keepdim=True)
-    return values.nan_to_num().gather(-1, torch.where(seen, position, first).cummax(-1).values)
+def in_parts(contexts: Contexts, label: Tensor, forecast: Callable[[Contexts], Forecast]) -> Forecast:
+    """Forecast the rows with each ``label`` apart, and return all in their order."""
+    order = label.argsort(stable=True)
+    sizes = label.unique(return_counts=True)[1].tolist()
+    if len(sizes) == 1:
+        return forecast(contexts)
+    joined = Forecast.join([forecast(contexts[rows]) for rows in order.split(sizes)])
+    return joined.map(lambda column: column[order.argsort().to(column.device)])

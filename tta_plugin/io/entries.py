@@ -9,10 +9,17 @@ import pandas as pd
 from gluonts.model.forecast import Forecast, QuantileForecast, SampleForecast
 
 from ..arrays import NEVER
-from ..stream.feed import Feed, Requests, SeriesKey
+from ..covariates import Covariates
+from ..grid import Grid
+from ..stream.feed import Feed, Requests, SeriesKey, Supply, Track
 from ..stream.issued import Status
-from .frames import Layout
-from .grid import Grid
+from .tables import Layout
+
+FIELDS = {
+    "past": ("past_feat_dynamic_real",),
+    "future": ("feat_dynamic_real",),
+    "static": ("feat_static_real", "feat_static_cat"),
+}
 
 
 @dataclass
@@ -23,26 +30,50 @@ class _Entry:
     target: np.ndarray
     """``(channels, time)``, a view of the user's array."""
     multivariate: bool
+    fields: Mapping[str, Any]
     first: int = 0
     phase: int = 0
     request: int = 0
     """The position of its first channel among the feed's requests."""
+    length: int = 0
+    """The steps that it spans, if its array is shorter."""
 
     @property
     def cutoff(self) -> int:
-        return self.first + self.target.shape[1] - 1
+        return self.first + (self.length or self.target.shape[1]) - 1
 
     @property
     def kind(self) -> tuple[int, bool, int]:
         return len(self.target), self.multivariate, self.phase
 
+    def covariates(self, kind: str, names: tuple[str, ...]) -> np.ndarray:
+        """``(covariates, ...)``: the fields with these names, or else the usual fields of this kind."""
+        by_name = all(name in self.fields for name in names)
+        found = [self.fields[name] for name in (names if by_name else FIELDS[kind]) if name in self.fields]
+        parts = [np.ravel(field) if kind == "static" else np.atleast_2d(field) for field in found]
+        if (count := sum(map(len, parts))) != len(names):
+            if kind == "static" and not count:  # a base may know them from its training
+                return np.full(len(names), np.nan)
+            raise ValueError(
+                f"The base needs the {kind} covariates {list(names)}, as the rows of {FIELDS[kind][0]}, "
+                f"but an entry of series {self.id!r} has {count}."
+            )
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
     def between(self, first: int, last: int) -> np.ndarray:
         return self.target[:, first - self.first : max(first, last + 1) - self.first]
+
+    def values_at(self, step: np.ndarray) -> np.ndarray:
+        """``(channels, steps)``, NaN beyond its end."""
+        held = step - self.first < self.target.shape[1]
+        return np.where(held, self.target[:, (step - self.first) * held], np.nan)
 
     def differences(self, earlier: "_Entry") -> np.ndarray:
         """The steps that both entries hold, with different values."""
         first = max(self.first, earlier.first)
         new, old = self.between(first, earlier.cutoff), earlier.between(first, earlier.cutoff)
+        if new.shape != old.shape:
+            new, old = (each.values_at(np.arange(first, earlier.cutoff + 1)) for each in (self, earlier))
         if new.__array_interface__ == old.__array_interface__:  # rolling windows are views of one array
             return np.empty(0, dtype=np.int64)
         return first + np.flatnonzero(((new != old) & (np.isfinite(new) | np.isfinite(old))).any(0))
@@ -68,7 +99,61 @@ class Entries:
         places = dict(zip(starts, zip(*self.grid.locate(times), strict=True), strict=True))
         for entry in self.entries:
             entry.first, entry.phase = map(int, places[entry.start])
-        self.feed = self._feed(self._by_series())
+        self.series = self._by_series()
+        self.feed = self._feed(self.series)
+
+    def offered(self) -> Covariates:
+        """The rows of the first entry's covariate fields."""
+
+        def rows(field: str) -> tuple[str, ...]:
+            values = self.entries[0].fields.get(field)
+            count = (
+                0 if values is None else len(np.ravel(values) if "static" in field else np.atleast_2d(values))
+            )
+            return tuple(f"{field}[{row}]" for row in range(count))
+
+        names = {kind: sum(map(rows, fields), ()) for kind, fields in FIELDS.items()}
+        return Covariates(**names, categorical=rows("feat_static_cat"))
+
+    def require_future(self, names: Covariates, horizon: int) -> None:
+        for entry in self.entries if names.future else ():
+            ahead = entry.covariates("future", names.future).shape[1] - entry.target.shape[1]
+            if ahead < horizon:
+                raise ValueError(
+                    f"The covariates {list(names.future)} of series {entry.id!r} must run {horizon} steps "
+                    f"past its target, not {ahead}."
+                )
+
+    def supplied(self, names: Covariates, horizon: int) -> Feed:
+        """The feed, with these covariates."""
+        if not (names.dynamic or names.static):
+            return self.feed
+        tracks, revises = dict[str, Track](), self.feed.requests.revises.copy()
+        for kind, own, lead in (("past", names.past, 0), ("future", names.future, horizon)):
+            cells = []
+            for owner, entries in enumerate(self.series if own else ()):
+                parts = [_as_series(entry, entry.covariates(kind, own), lead) for entry in entries]
+                previous = NEVER
+                for part, step in _news(parts):
+                    # What an earlier entry could have shown but did not is known from this cutoff only.
+                    cutoff, late = part.cutoff - lead, step - lead <= previous
+                    revises[part.request] |= late.any()
+                    release = np.where(late, cutoff, step - lead)
+                    cells.append((np.full(len(step), owner), release, step, part.values_at(step)))
+                    previous = cutoff
+            if cells:
+                owners, releases, steps, values = (np.hstack(column) for column in zip(*cells, strict=True))
+                tracks |= {
+                    name: Track.of(len(self.series), owners, releases, steps, row)
+                    for name, row in zip(own, values, strict=True)
+                }
+        static = [entries[0].covariates("static", names.static) for entries in self.series if names.static]
+        supply = Supply(
+            {entries[0].id: owner for owner, entries in enumerate(self.series)},
+            tracks,
+            dict(zip(names.static, np.array(static, float).T, strict=True)),
+        )
+        return replace(self.feed, requests=replace(self.feed.requests, revises=revises), supply=supply)
 
     def forecasts(self, columns: Mapping[str, np.ndarray], levels: tuple[float, ...]) -> Iterator[Forecast]:
         """One forecast per entry, in input order. ``columns`` have one row per request."""
@@ -119,7 +204,7 @@ class Entries:
             begin, position, previous = rows, {}, NEVER
             for entry, step in news:
                 position[entry.cutoff] = len(requests)
-                revises, previous = int(step[0] <= previous), entry.cutoff
+                revises, since, previous = int(step[0] <= previous), previous, entry.cutoff
                 for channel in range(channels):
                     first = begin + channel * length
                     requests.append(
@@ -130,6 +215,7 @@ class Entries:
                             first + len(step),
                             entry.target.shape[1],
                             revises,
+                            since,
                         )
                     )
                 begin += len(step)
@@ -141,7 +227,7 @@ class Entries:
             phases += [head.phase] * channels
             counts += [length] * channels
             steps.append(np.tile(np.concatenate([step for _, step in news]), channels))
-            values.append(np.hstack([entry.target[:, step - entry.first] for entry, step in news]).ravel())
+            values.append(np.hstack([entry.values_at(step) for entry, step in news]).ravel())
             rows += channels * length
         feed = Feed.of_rows(
             keys,
@@ -175,6 +261,12 @@ def _news(entries: list[_Entry]) -> list[tuple[_Entry, np.ndarray]]:
     return news
 
 
+def _as_series(entry: _Entry, covariates: np.ndarray, lead: int) -> _Entry:
+    """An entry's covariates as the channels of one that runs ``lead`` steps further."""
+    length = entry.target.shape[1] + lead
+    return replace(entry, target=covariates[:, :length], length=length)
+
+
 def _continues(entry: _Entry, earlier: _Entry) -> bool:
     later = entry.cutoff > earlier.cutoff and entry.first >= earlier.first
     return entry.kind == earlier.kind and later and not len(entry.differences(earlier))
@@ -196,4 +288,4 @@ def _read(index: int, entry: Mapping[str, Any]) -> _Entry:
     if target.dtype.kind != "f":
         target = target.astype(float)
     id = item_id.item() if isinstance(item_id, np.generic) else item_id
-    return _Entry(id, item_id, start, np.atleast_2d(target), target.ndim == 2)
+    return _Entry(id, item_id, start, np.atleast_2d(target), target.ndim == 2, entry)

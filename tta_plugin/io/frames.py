@@ -1,137 +1,170 @@
-"""Long pandas frames to a feed, and issued forecasts to a frame."""
+"""Long and wide frames, pandas or polars, to a feed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..stream.feed import Feed, SeriesKey
-from ..stream.issued import Status
-from .grid import Grid
-
-Columns = tuple[str | None, str | None, str | None]
-CONVENTIONS = (("unique_id", "ds", "y"), ("item_id", "timestamp", "target"))
+from ..covariates import Covariates, label_code
+from ..stream.feed import Feed, SeriesKey, Supply, Track
+from .placing import UNKNOWN, Placed, Placing
+from .tables import (
+    Layout,
+    find_column,
+    holds_times,
+    missing_column,
+    read_numbers,
+    read_times,
+    require_filled,
+    some,
+    to_pandas,
+)
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The names and types of a frame's columns."""
+class Columns:
+    """The columns that the user named."""
 
-    id_column: str = "item_id"
-    time_column: str = "timestamp"
-    target_column: str = "target"
-    id_dtype: Any = object
-    time_dtype: Any = "datetime64[ns]"
-
-    def table(
-        self, feed: Feed, grid: Grid, columns: Mapping[str, np.ndarray], levels: tuple[float, ...]
-    ) -> pd.DataFrame:
-        """One row per request and lead. ``columns`` have one row per request."""
-        horizon = columns["mean"].shape[1]
-        series, cutoff = feed.requests.series.repeat(horizon), feed.requests.cutoff.repeat(horizon)
-        lead, phase = np.tile(np.arange(1, horizon + 1), len(feed.requests)), feed.phase[series]
-        table = {self.id_column: self._ids(feed).take(series)}
-        if any(key.channel is not None for key in feed.keys):
-            table["channel"] = np.array([key.channel or 0 for key in feed.keys])[series]
-        table[self.time_column] = grid.stamps(cutoff + lead, phase, self.time_dtype)
-        table["cutoff"] = grid.stamps(cutoff, phase, self.time_dtype)
-        table["mean"] = columns["mean"].ravel()
-        table |= {str(level): columns["quantiles"][..., index].ravel() for index, level in enumerate(levels)}
-        table["base"] = columns["base_mean"].ravel()
-        labels = np.array([status.label for status in Status], dtype=object)
-        table["status"] = labels[columns["status"].repeat(horizon)]
-        return pd.DataFrame(table)
-
-    def times(self, time: Any) -> pd.Index:
-        """One time that the user typed, as the time column would hold it."""
-        if pd.api.types.is_integer_dtype(self.time_dtype):
-            return pd.Index([int(time)])
-        if isinstance(time, int | np.integer):
-            raise ValueError(f"The data have time stamps, so {time!r} must be one too.")
-        stamp = time.start_time if isinstance(time, pd.Period) else pd.Timestamp(time)
-        zone = getattr(self.time_dtype, "tz", None)
-        return pd.DatetimeIndex([stamp.tz_convert(zone) if stamp.tz else stamp.tz_localize(zone)])
-
-    def _ids(self, feed: Feed) -> Any:
-        ids, dtype = pd.Series([key.id for key in feed.keys], dtype=object), self.id_dtype
-        if isinstance(dtype, pd.CategoricalDtype):  # a series named by ids= may not be among the categories
-            dtype = pd.CategoricalDtype(list(dict.fromkeys([*dtype.categories, *ids])), dtype.ordered)
-        return ids.astype(dtype).array
+    id: Hashable | None = None
+    time: Hashable | None = None
+    target: Hashable | None = None
+    covariates: tuple[str, ...] = ()
 
 
 class Frame:
-    """A long frame, read once into a feed."""
+    """A frame, read once into a feed. One with no id column is wide: a column per series.
 
-    def __init__(self, df: pd.DataFrame, grid: Grid | None, columns: Columns) -> None:
-        if not isinstance(df, pd.DataFrame):
-            raise TypeError(f"Expected a pandas DataFrame, not a {type(df).__name__}.")
-        id_column, time_column, target_column = _find_columns(df, columns)
-        for name in (id_column, time_column):
-            if df[name].isna().any():
-                raise ValueError(f"Column {name!r} is empty in row {df.index[df[name].isna()][0]}.")
-        times, target = pd.Index(df[time_column]), df[target_column]
-        if not (isinstance(times, pd.DatetimeIndex) or pd.api.types.is_integer_dtype(times)):
-            raise ValueError(
-                f"Column {time_column!r} must hold datetimes or integers, not {times.dtype}: "
-                "convert it with pandas.to_datetime."
-            )
-        if not (pd.api.types.is_numeric_dtype(target) or target.isna().all()):
-            raise ValueError(f"Column {target_column!r} must hold numbers, not {target.dtype}.")
-        self.layout = Layout(id_column, time_column, target_column, df[id_column].dtype, times.dtype)
-        series, ids = pd.factorize(df[id_column])
-        keys = [SeriesKey(id) for id in ids.tolist()]
+    ``future`` is a frame of the same kind with the covariates of the steps ahead.
+    """
 
-        order = np.lexsort(
-            (times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy(np.int64), series)
+    def __init__(self, table: Any, columns: Columns, rules: Placing, future: Any = None) -> None:
+        self.df = df = to_pandas(table)
+        id_column = find_column(df, "id_column", columns.id)
+        target = find_column(df, "target_column", columns.target)
+        time = time_column(df, columns.time)
+        self.wide = id_column is None
+        if self.wide:
+            others = [name for name in df.columns if name != time and name not in columns.covariates]
+            targets = others if columns.target is None else [target]
+            if not targets:
+                raise missing_column(df, "target_column")
+            id_name, target = ("item_id", "target") if time == "timestamp" else ("unique_id", "y")
+            ids = pd.Series(targets, name=id_name)
+            values = np.concatenate([_series_column(df[name]) for name in targets])
+        elif target is None:
+            raise missing_column(df, "target_column")
+        else:
+            ids, targets, values = df[id_column], [target], read_numbers(df[target])
+        self.layout = Layout.of(table, ids, df[time], target)
+        self.spare = [name for name in df.columns if name not in {id_column, time, *targets}]
+        self.ids: list[Hashable] = targets if self.wide else require_filled(ids).drop_duplicates().tolist()
+        self.rows = self._place(df, rules)
+        self.grid = self.rows.grid
+        values = self.rows.take(values, ", or name the column of series ids with id_column=..." * self.wide)
+        keys = [SeriesKey(id) for id in self.ids]
+        self.feed = Feed.of_rows(keys, self.rows.phase, self.rows.counts, self.rows.step, values)
+        self.future = None if future is None else to_pandas(future)
+
+    def offered(self) -> Covariates:
+        """Its further columns; those that the future frame has too are known ahead."""
+        ahead = () if self.future is None else self.future.columns
+        usable = [name for name in self.spare if isinstance(name, str) and not holds_times(self.df[name])]
+        return Covariates(
+            tuple(name for name in usable if name not in ahead),
+            tuple(name for name in usable if name in ahead),
+            categorical=tuple(name for name in usable if _holds_labels(self.df[name])),
         )
-        series, times, value = series[order], times[order], target.to_numpy(float, na_value=np.nan)[order]
-        repeated = np.flatnonzero((np.diff(series) == 0) & (times[1:] == times[:-1])) + 1
-        for row in repeated[~np.isclose(value[repeated], value[repeated - 1], 0, 0, equal_nan=True)][:1]:
-            raise ValueError(f"Series {keys[series[row]].id!r} has two different values at {times[row]}.")
-        series, times, value = np.delete(series, repeated), times.delete(repeated), np.delete(value, repeated)
 
-        self.grid = grid or _infer_grid(series, times)
-        step, phase = self.grid.locate(times)
-        counts = np.bincount(series, minlength=len(keys))
-        series_phase = phase[np.cumsum(counts) - counts]
-        for row in np.flatnonzero(phase != series_phase[series])[:1]:
+    def supplied(self, names: Covariates, horizon: int) -> Feed:
+        """The feed, with these covariates."""
+        if not (names.dynamic or names.static):
+            return self.feed
+        if (absent := [name for name in names.dynamic if name not in self.df.columns]) and len(self.df):
             raise ValueError(
-                f"Series {keys[series[row]].id!r} is off its grid of {self.grid} at {times[row]}. "
-                "Pass the right freq, or resample the series."
+                f"The base needs the covariates {absent}, but the frame has {some(self.df.columns)}."
             )
-        self.feed = Feed.of_rows(keys, series_phase, counts, step, value)
+        sources, ids = [(self.df, self.rows)], list(self.ids)
+        if self.future is not None and names.future:
+            sources.append((self.future, self._place_future(self.future, ids)))
+        tracks = {}
+        for name in names.dynamic:
+            lead = horizon * (name in names.future)
+            parts = [
+                (rows.series, rows.step, rows.take(self._covariate(df[name], len(rows.ids))))
+                for df, rows in sources[: 1 + (lead > 0)]
+                if name in df.columns
+            ]
+            if parts:  # where both frames have a step, the history's value is written last
+                owner, step, value = map(np.concatenate, zip(*parts[::-1], strict=True))
+                tracks[name] = Track.of(len(ids), owner, step - lead, step, value)
+        static = {
+            name: pd.Series(self.rows.take(self._covariate(self.df[name], len(self.ids))))
+            .groupby(self.rows.series)
+            .first()
+            .reindex(range(len(ids)))
+            .to_numpy()
+            for name in names.static
+            if name in self.df.columns
+        }
+        return replace(self.feed, supply=Supply({id: place for place, id in enumerate(ids)}, tracks, static))
 
-
-def _find_columns(df: pd.DataFrame, named: Columns) -> tuple[str, str, str]:
-    found = []
-    arguments = ("id_column", "timestamp_column", "target_column")
-    for argument, name, usual in zip(arguments, named, zip(*CONVENTIONS, strict=True), strict=True):
-        wanted = usual if name is None else (name,)
-        present = [column for column in wanted if column in df.columns]
-        if len(present) != 1:
-            raise ValueError(
-                f"Expected one column among {list(wanted)}, but the frame has {list(df.columns)}. "
-                f"Name it with TTAPredictor({argument}=...)."
+    def _place(self, df: pd.DataFrame, rules: Placing, ids: Sequence[Hashable] | None = None) -> Placed:
+        ids, times = ids or self.ids, read_times(df[self.layout.time_column])
+        if self.wide:
+            return Placed(
+                ids,
+                np.arange(len(ids)).repeat(len(df)),
+                times.take(np.tile(np.arange(len(df)), len(ids))),
+                rules,
             )
-        found += present
-    return found[0], found[1], found[2]
+        codes, found = pd.factorize(require_filled(df[self.layout.id_column]))
+        places = {id: place for place, id in enumerate(ids)}
+        return Placed(ids, np.array([places[id] for id in found.tolist()], np.int64)[codes], times, rules)
+
+    def _place_future(self, future: pd.DataFrame, ids: list[Hashable]) -> Placed:
+        """Place its rows on the series' grids, and add to ``ids`` those that only it has."""
+        for name in [self.layout.time_column] + [self.layout.id_column] * (not self.wide):
+            if name not in future.columns:
+                raise ValueError(f"future_df needs the column {name!r}, but has {some(future.columns)}.")
+        if not self.wide:
+            ids[:] = dict.fromkeys([*ids, *future[self.layout.id_column].drop_duplicates().tolist()])
+        rules = self.rows.rules
+        phases = np.append(self.rows.phase, rules.phases(ids[len(self.ids) :]))
+        rows = self._place(future, replace(rules, grid=self.grid, phases=lambda _: phases), ids)
+        for series in np.flatnonzero((phases != UNKNOWN) & (rows.phase != phases))[:1]:
+            raise ValueError(f"The times of series {ids[series]!r} in future_df are off its grid.")
+        return rows
+
+    def _covariate(self, column: pd.Series, series: int) -> np.ndarray:
+        if _holds_labels(column):
+            codes, labels = pd.factorize(column)
+            values = np.array([*map(label_code, labels), np.nan])[codes]
+        else:
+            values = read_numbers(column)
+        return np.tile(values, series) if self.wide else values
 
 
-def _infer_grid(series: np.ndarray, times: pd.Index) -> Grid:
-    """The grid of the commonest distance between a series' neighbouring rows."""
-    follows = np.diff(series) == 0
-    if not follows.any():
-        raise ValueError("No series has two rows, so the frequency cannot be inferred: pass freq.")
-    if not isinstance(times, pd.DatetimeIndex):
-        return Grid("integer", int(np.gcd.reduce(np.diff(times.to_numpy(np.int64))[follows])))
-    local = times.tz_localize(None)
-    distances = pd.Series((local[1:] - local[:-1])[follows])
-    usual = distances.mode()[0]
-    months = round(usual.days / 30.44)
-    if months and distances.nunique() > 1 and ((local.day == local.day[0]) | local.is_month_end).all():
-        return Grid("M", months)
-    if usual == pd.Timedelta(days=1) and local.dayofweek.max() < 5 and distances.max() > usual:
-        return Grid("B", 1)
-    return Grid.of(usual)
+def time_column(df: pd.DataFrame, name: Hashable | None) -> Hashable:
+    """The column with this or a usual name, else the only one that holds times."""
+    if (found := find_column(df, "timestamp_column", name)) is not None:
+        return found
+    timed = [name for name, kind in df.dtypes.items() if kind.kind in "MO" and holds_times(df[name])]
+    if len(timed) != 1:
+        raise missing_column(df, "timestamp_column")
+    return timed[0]
+
+
+def _holds_labels(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("string", "categorical", "boolean", "mixed")
+
+
+def _series_column(column: pd.Series) -> np.ndarray:
+    try:
+        return read_numbers(column)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} With no id column, each column is a series; for a long frame, pass id_column=... "
+            "and target_column=..."
+        ) from None

@@ -1,7 +1,7 @@
 """A stream as named arrays and a JSON-ready header."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,38 +11,55 @@ from ..state import State
 from ..stream.feed import SeriesKey
 from ..stream.loop import Stream
 from ..stream.schedule import Schedule
-from .grid import Grid
+from .plain import from_plain, to_plain
+from .store import StateError
+
+HISTORY = ("roster", "history", "static", "covariate")
+"""The parts that depend on neither the base nor the adapters."""
 
 
-def snapshot(stream: Stream, grid: Grid) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def snapshot(stream: Stream) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays share the stream's memory, which no later call changes."""
+    archive = stream.memory.archive
     arrays = {
-        f"{part}/{name}": array.cpu().numpy().copy()
+        f"{part}/{name}": array.cpu().contiguous().numpy()
         for part, state in _states(stream).items()
         for name, array in state.arrays.items()
     }
     header = _identity(stream) | {
-        "grid": [grid.unit, grid.size],
         "channels": stream.base.channels,
-        "series": [key and list(key) for key in stream.memory.roster.keys],
+        "zone": archive.zone,
+        "covariates": to_plain(asdict(archive.covariates)),
+        "series": [key and [to_plain(key.id), key.channel] for key in stream.memory.roster.keys],
         "schedules": [asdict(schedule) for schedule in stream.corrector.schedules],
     }
     return arrays, header
 
 
-def restore(stream: Stream, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
-    """Fill a new stream from a snapshot."""
-    for name, value in _identity(stream).items():
-        if header[name] != value:
-            raise ValueError(
-                f"The state was made with {name} = {header[name]}, but this predictor has {value}."
+def restore(
+    stream: Stream, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], history_only: bool = False
+) -> None:
+    """Fill a new stream from a snapshot. With ``history_only``, each series warms up again."""
+    identity = _identity(stream)
+    for name in ("frequency", "history_length") if history_only else identity:
+        if header[name] != identity[name]:
+            raise StateError(
+                f"The state was made with {name} = {header[name]}, but this predictor has {identity[name]}."
             )
     for part, state in _states(stream).items():
-        for name in state.arrays:
-            if f"{part}/{name}" not in arrays:
-                raise ValueError(f"The state lacks the array {part}/{name}.")
-            state[name] = torch.tensor(arrays[f"{part}/{name}"], device=stream.base.device)
-    stream.memory.roster.restore([key and SeriesKey(_hashable(key[0]), key[1]) for key in header["series"]])
-    stream.corrector.schedules = [Schedule(**schedule) for schedule in header["schedules"]]
+        held = all(f"{part}/{name}" in arrays for name in state.arrays)
+        if not (held or history_only):
+            raise StateError(f"The state lacks arrays of its part {part!r}.")
+        if held and (part.startswith(HISTORY) or not history_only):
+            for name in state.arrays:
+                state[name] = torch.as_tensor(arrays[f"{part}/{name}"], device=stream.base.device)
+    roster = stream.memory.roster
+    roster.restore([key and SeriesKey(from_plain(key[0]), key[1]) for key in header["series"]])
+    stream.memory.archive.zone = header["zone"]
+    if history_only:
+        stream.restart()
+    else:
+        stream.corrector.schedules = [Schedule(**schedule) for schedule in header["schedules"]]
 
 
 def _states(stream: Stream) -> dict[str, State]:
@@ -51,17 +68,13 @@ def _states(stream: Stream) -> dict[str, State]:
 
 def _identity(stream: Stream) -> dict[str, Any]:
     """What a predictor must share with the one whose state it takes."""
-    task = stream.task
+    task, grid = stream.task, stream.memory.archive.grid
     return {
-        "horizon": task.horizon,
+        "prediction_length": task.horizon,
+        "frequency": [grid.unit, grid.size],
         "context_length": task.context_length,
-        "season": task.season,
-        "history_length": stream.memory.history.length,
-        "levels": list(task.levels),
-        "adapters": [adapter.describe(task) for adapter in stream.settings.adapters],
-        "adapter settings": [repr(adapter) for adapter in stream.settings.adapters if is_dataclass(adapter)],
+        "season_length": task.season,
+        "history_length": stream.settings.history_length,
+        "quantile_levels": list(task.levels),
+        "adapter": to_plain(stream.settings.adapters),
     }
-
-
-def _hashable(id: Any) -> Any:
-    return tuple(map(_hashable, id)) if isinstance(id, list) else id

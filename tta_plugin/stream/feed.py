@@ -1,6 +1,6 @@
 """The loop's input: values as they become known, and the cutoffs to forecast from."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import NEVER, ranges
+from .settings import MOST_WINDOWS, require_count
 
 WHOLE_HISTORY = 2**40
 
@@ -34,7 +35,9 @@ class Requests:
     visible: np.ndarray
     """How many steps the base may be shown."""
     revises: np.ndarray
-    """Whether those rows change values that an earlier request of the feed revealed."""
+    """Whether it changes values that an earlier request of the feed revealed."""
+    since: np.ndarray
+    """The series' previous cutoff in the feed, or ``NEVER``."""
 
     def __len__(self) -> int:
         return len(self.series)
@@ -55,6 +58,8 @@ class Feed:
     step: np.ndarray
     value: np.ndarray
     requests: Requests
+    supply: "Supply | None" = None
+    """Its covariates."""
 
     @classmethod
     def of_rows(
@@ -67,13 +72,13 @@ class Feed:
     ) -> "Feed":
         """A feed with no requests yet."""
         none = np.empty(0, dtype=np.int64)
-        requests = Requests(none, none, none, none, none, none.astype(bool))
-        value = np.where(np.isfinite(value), value, np.nan)
+        requests = Requests(none, none, none, none, none, none.astype(bool), none)
+        value = np.where(np.isfinite(value), value, np.nan).astype(float, copy=False)
         return cls(
             keys, phase, np.concatenate([[0], np.cumsum(counts)]).astype(np.int64), step, value, requests
         )
 
-    @property
+    @cached_property
     def channels(self) -> int:
         """The channels of the first entry."""
         return max(1, sum(key.id == self.keys[0].id for key in self.keys))
@@ -105,35 +110,82 @@ class Feed:
         follows = np.diff(series, prepend=-1) == 0
         begin = np.where(follows, np.roll(end, 1), self.offsets[series])
         visible = np.full(len(series), WHOLE_HISTORY)
-        return replace(self, requests=Requests(series, cutoff, begin, end, visible, np.zeros_like(follows)))
+        since = np.where(follows, np.roll(cutoff, 1), NEVER)
+        requests = Requests(series, cutoff, begin, end, visible, np.zeros_like(follows), since)
+        return replace(self, requests=requests)
 
     def rolling(self, earliest: np.ndarray, last: np.ndarray, step: int) -> "Feed":
         """This feed with a request every ``step`` steps back from each series' ``last``."""
         count = np.maximum(0, (last - earliest) // step + 1)
+        require_count("The number of windows", int(count.sum()), least=0, most=MOST_WINDOWS)
         series, back = ranges(1 - count, count)
         return self.asking(series, last[series] + back * step)
+
+    def some_requests(self, count: int, last: bool) -> "Feed":
+        """This feed with only each series' first or last requests."""
+        series, place = self.requests.series, np.arange(len(self.requests))
+        rank = (
+            np.searchsorted(series, series, "right") - 1 - place
+            if last
+            else place - np.searchsorted(series, series)
+        )
+        return self.asking(series[rank < count], self.requests.cutoff[rank < count])
 
     def take(self, series: np.ndarray) -> "Feed":
         """The rows of some series, with no requests."""
         counts = np.diff(self.offsets)[series]
         _, rows = ranges(self.offsets[series], counts)
         keys = [self.keys[index] for index in series]
-        return Feed.of_rows(keys, self.phase[series], counts, self.step[rows], self.value[rows])
+        return self._with_rows(keys, self.phase[series], counts, rows)
 
     def with_series(self, keys: Sequence[SeriesKey], phase: np.ndarray) -> "Feed":
         """This feed and further series that have no rows, with no requests."""
         counts = np.append(np.diff(self.offsets), np.zeros(len(keys)))
-        return Feed.of_rows([*self.keys, *keys], np.append(self.phase, phase), counts, self.step, self.value)
+        return self._with_rows([*self.keys, *keys], np.append(self.phase, phase), counts, slice(None))
 
     def in_row_order(self) -> "Feed":
         """The rows in time order, with no requests. A step that comes twice takes its later value."""
         order = np.lexsort((self.step, self.series))
         rows = order[np.append(np.diff(self.step[order]) | np.diff(self.series[order]), 1) != 0]
         counts = np.bincount(self.series[rows], minlength=len(self.keys))
-        return Feed.of_rows(self.keys, self.phase, counts, self.step[rows], self.value[rows])
+        return self._with_rows(self.keys, self.phase, counts, rows)
+
+    def _with_rows(
+        self, keys: Sequence[SeriesKey], phase: np.ndarray, counts: np.ndarray, rows: np.ndarray | slice
+    ) -> "Feed":
+        feed = Feed.of_rows(keys, phase, counts, self.step[rows], self.value[rows])
+        return replace(feed, supply=self.supply)
 
     def time_order(self) -> np.ndarray:
         """The requests by moment; within one, the members of a group adjacent and in a fixed order."""
         rank = np.argsort(sorted(range(len(self.keys)), key=lambda index: self.keys[index].order()))
         series = self.requests.series
         return np.lexsort((rank[series], self.phase[series], self.requests.cutoff))
+
+
+@dataclass(frozen=True)
+class Track:
+    """One covariate's values, series by series in the order in which they become known."""
+
+    releases: Feed
+    """Its ``step`` is the first cutoff at which a value is known."""
+    step: np.ndarray
+    """``(rows,)``: the step that the value belongs to."""
+
+    @classmethod
+    def of(
+        cls, owners: int, owner: np.ndarray, release: np.ndarray, step: np.ndarray, value: np.ndarray
+    ) -> "Track":
+        order = np.lexsort((release, owner))
+        keys, counts = [SeriesKey(None)] * owners, np.bincount(owner, minlength=owners)
+        return cls(Feed.of_rows(keys, np.zeros(owners), counts, release[order], value[order]), step[order])
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The covariates that come with a call. The channels of a multivariate entry share theirs."""
+
+    owners: Mapping[Hashable, int]
+    """Each id's series in the tracks, and its place in the static columns."""
+    tracks: Mapping[str, Track]
+    static: Mapping[str, np.ndarray]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arrays import NEVER
+from ..backbones import Forecast
 from ..state import State
 from .settings import Settings
 
@@ -66,6 +67,12 @@ class Latest:
         return bool(
             ((self["cutoff"][slot] == cutoff) & (self["shown"][slot] == shown) & ~self["revised"][slot]).all()
         )
+
+    def came_from(self, slot: Tensor, base: Forecast) -> bool:
+        """Whether the base's forecasts behind these were the same."""
+        quantiles = base.mean[..., None] if base.quantiles is None else base.quantiles
+        pairs = (("base_mean", base.mean), ("base_quantiles", quantiles))
+        return all(self[name][slot].isclose(value, 0, 0, equal_nan=True).all() for name, value in pairs)
 
     def recall(self, slot: Tensor) -> Issued:
         return Issued(*(self[name][slot] for name in self.columns))

@@ -10,17 +10,19 @@ from torch import Tensor
 
 from ..adapters import Task, Windows
 from ..arrays import NEVER, ranges
-from ..backbones import Forecast
+from ..backbones import Backbone, Forecast
 from ..backbones.runner import Runner
 from ..combine.samples import move_samples
+from ..covariates import Covariates
+from ..grid import Grid
 from ..state import State
 from .corrector import Corrector
 from .feed import Feed, Requests
-from .history import SLACK
 from .issued import Issued
 from .memory import Memory
+from .ring import SLACK
 from .schedule import warmup_range
-from .settings import Settings
+from .settings import MOST_SERIES, Settings, require_count
 
 Sink = Callable[[np.ndarray, Issued], None]
 """Takes the positions of some of a feed's requests, and their forecasts."""
@@ -37,26 +39,46 @@ class Stream:
     joins. A segment is computed as one batch and equals its cutoffs taken one by one.
     """
 
-    def __init__(self, base: Runner, settings: Settings, cycle: int) -> None:
+    def __init__(
+        self, base: Runner, settings: Settings, grid: Grid, season: int, covariates: Covariates
+    ) -> None:
         self.base, self.settings = base, settings
         self.task = Task(
-            base.horizon, base.context_length, base.levels, base.season, cycle, settings.seed, base
+            base.horizon, base.context_length, base.levels, season, grid.cycle, settings.seed, base
         )
-        self.memory = Memory(self.task, settings, base.device)
+        self.memory = Memory(self.task, settings, grid, covariates, base.device)
         self.corrector = Corrector(settings, self.task, self.memory)
 
     def states(self) -> dict[str, State]:
         """Every state that has a row per slot."""
         return self.memory.states() | self.corrector.states()
 
-    def forecast(self, feed: Feed, sink: Sink, samples: bool = False) -> None:
-        """Answer the feed's requests."""
+    def plan(
+        self, feed: Feed, earliest: np.ndarray, last: np.ndarray, step: int, base: Runner | None = None
+    ) -> Feed:
+        """The feed with a request every ``step`` steps in this range, or at each recorded cutoff."""
+        recorded = (base or self.base).backbone.cutoffs(feed.keys, self.memory.archive.grid)
+        if recorded is not None:
+            series, cutoff = recorded
+            within = (earliest[series] <= cutoff) & (cutoff <= last[series])
+            return feed.asking(series[within], cutoff[within])
+        if self.base.backbone.joint and (earliest <= last).any():  # its series start together
+            earliest = np.maximum(earliest, earliest[earliest <= last].max())
+        return feed.rolling(earliest, last, step)
+
+    def forecast(
+        self, feed: Feed, sink: Sink, samples: bool = False, handed_in: Backbone | None = None
+    ) -> None:
+        """Answer the feed's requests, from forecasts that were ``handed_in`` or else from the base."""
         self.memory.require_in_time(feed)
-        self._run(feed, sink, "live", samples)
+        base = self.base
+        if handed_in is not None:
+            base = Runner(handed_in, base.horizon, base.context_length, base.levels, base.channels)
+        self._run(feed, sink, "live", base, samples)
 
     def fit(self, feed: Feed) -> None:
         """Answer the feed's requests as prior knowledge: with no warm-up, and learning all at the end."""
-        self._run(feed, _discard, "prior")
+        self._run(feed, _discard, "prior", self.base)
         if len(feed.requests):
             self.corrector.learn(int(feed.requests.cutoff.max()), now=True)
 
@@ -66,13 +88,20 @@ class Stream:
         self._register(feed, slots, np.flatnonzero(slots < 0))
         memory, slot = self.memory, self.memory.tensor(slots)
         memory.store(slot[feed.series], memory.tensor(feed.step), memory.tensor(feed.value))
+        memory.store_covariates(feed, slots)
         memory.roster["known"][slot] = memory.history["end"][slot]
         memory.roster["heard"][slot] = memory.roster["age"]
+
+    def restart(self) -> None:
+        """For a stream that holds history alone: make room for its series, and have each warm up again."""
+        roster = self.memory.roster
+        self._grow()
+        roster["started"][:], roster["frontier"][...] = False, NEVER
 
     def forget(self, ids: Sequence[Hashable]) -> None:
         self._remove(self.memory.tensor(self.memory.roster.slots_of(ids)).long())
 
-    def _run(self, feed: Feed, sink: Sink, mode: Mode, samples: bool = False) -> None:
+    def _run(self, feed: Feed, sink: Sink, mode: Mode, source: Runner, samples: bool = False) -> None:
         memory, order = self.memory, feed.time_order()
         requests, slots = feed.requests[order], memory.roster.find(feed.keys)
         moments = np.flatnonzero(np.diff(requests.cutoff) | np.diff(feed.phase[requests.series])) + 1
@@ -82,22 +111,29 @@ class Stream:
         while start < len(requests):
             stop = int(moments[np.searchsorted(moments, start, side="right")])
             head = requests[start:stop]
-            warmed = mode != "replay" and self._admit(feed, slots, head, warm=mode == "live")
+            warmed = mode != "replay" and self._admit(feed, slots, head, source, warm=mode == "live")
             self._reveal(feed, slots, head)
             windows = self._windows(slots, head, mode)
-            if mode != "replay" and memory.latest.holds(windows.slot, windows.cutoff, self._shown(windows)):
+            if mode != "replay" and self._is_retry(windows, source):
                 issued, base = memory.latest.recall(windows.slot), None
             else:
                 self._learn(slots, head, mode, warmed)
                 end = self._segment_end(requests, slots, moments, start, stop)
                 self._reveal(feed, slots, requests[stop:end])
                 windows, stop = self._windows(slots, requests[start:end], mode), end
-                base = self._forecast(windows)
+                base = self._forecast(windows, source)
                 issued = self._issue(windows, base, mode)
             if samples:
-                issued = self._with_samples(issued, base or self._forecast(windows))
+                issued = self._with_samples(issued, base or self._forecast(windows, source))
             sink(order[start:stop], issued)
             start = stop
+
+    def _is_retry(self, windows: Windows, source: Runner) -> bool:
+        """Whether all these forecasts were issued already, from the same input."""
+        latest = self.memory.latest
+        if not latest.holds(windows.slot, windows.cutoff, self._shown(windows)):
+            return False
+        return source is self.base or latest.came_from(windows.slot, self._forecast(windows, source))
 
     def _learn(self, slots: np.ndarray, head: Requests, mode: Mode, warmed: bool) -> None:
         """All that happens between revealing a moment and forecasting from it."""
@@ -139,7 +175,7 @@ class Stream:
         end = stop + int(special[0]) if len(special) else end
         return int(moments[np.searchsorted(moments, end, side="right") - 1])
 
-    def _admit(self, feed: Feed, slots: np.ndarray, head: Requests, warm: bool) -> bool:
+    def _admit(self, feed: Feed, slots: np.ndarray, head: Requests, source: Runner, warm: bool) -> bool:
         """Register the moment's new series and replay their past. Returns whether any was replayed."""
         memory, series = self.memory, head.series
         unknown = series[slots[series] < 0]
@@ -148,7 +184,11 @@ class Stream:
         if not len(joining):
             return False
         # From its first row: a series that expired earlier in this feed starts again.
-        self._reveal(feed, slots, replace(joining, begin=feed.offsets[joining.series]))
+        self._reveal(
+            feed,
+            slots,
+            replace(joining, begin=feed.offsets[joining.series], since=np.full(len(joining), NEVER)),
+        )
         if not (warm and self.settings.warmup and self.settings.adapters):
             return False
 
@@ -158,17 +198,34 @@ class Stream:
             self.settings.warmup, first, cutoff, self.task, len(memory.roster.started)
         )
         keys = [feed.keys[index] for index in joining.series]
-        past = feed.take(joining.series[:0]).with_series(keys, feed.phase[joining.series])
-        past = past.rolling(earliest, np.full(len(keys), cutoff - stride), stride)
+        blank = replace(feed.take(joining.series[:0]), supply=None).with_series(
+            keys, feed.phase[joining.series]
+        )
+        for runner in dict.fromkeys([source, self.base]):
+            if runner.backbone.cutoffs(keys, memory.archive.grid) is None:
+                past = self.plan(blank, earliest, np.full(len(keys), cutoff - stride), stride, runner)
+            else:  # recorded forecasts cost nothing to replay
+                past = self.plan(blank, first, np.full(len(keys), cutoff - 1), 1, runner)
+                past = (
+                    past
+                    if self.settings.warmup == "auto"
+                    else past.some_requests(self.settings.warmup, last=True)
+                )
+            if len(past.requests):
+                break
         memory.roster["known"][slot] = NEVER
-        self._run(past, _discard, "replay")
+        self._run(past, _discard, "replay", runner)
         return len(past.requests) > 0
 
     def _register(self, feed: Feed, slots: np.ndarray, series: np.ndarray) -> None:
         if len(series):
+            require_count("The number of series", len(self.memory.roster) + len(series), most=MOST_SERIES)
             slots[series] = self.memory.roster.add([feed.keys[index] for index in series], feed.phase[series])
-            for state in self.states().values():
-                state.grow(len(self.memory.roster.keys))
+            self._grow()
+
+    def _grow(self) -> None:
+        for state in self.states().values():
+            state.grow(len(self.memory.roster.keys))
 
     def _reveal(self, feed: Feed, slots: np.ndarray, requests: Requests) -> None:
         """Store the requests' rows and move their series' clocks."""
@@ -177,6 +234,7 @@ class Stream:
         memory.store(
             memory.tensor(slot[owner]), memory.tensor(feed.step[rows]), memory.tensor(feed.value[rows])
         )
+        memory.store_covariates(feed, slots, requests)
         memory.roster["known"].scatter_reduce_(0, memory.tensor(slot), memory.tensor(requests.cutoff), "amax")
 
     def _expire(self, slots: np.ndarray) -> None:
@@ -203,11 +261,8 @@ class Stream:
     def _shown(self, windows: Windows) -> Tensor:
         return windows.length.minimum(windows._visible).clamp(max=self.task.context_length)
 
-    def _forecast(self, windows: Windows) -> Forecast:
-        length = self.task.context_length
-        return self.base.forecast(
-            windows.raw_contexts(length if self.base.backbone.fixed_context else windows.readable(length))
-        )
+    def _forecast(self, windows: Windows, source: Runner) -> Forecast:
+        return source.forecast(windows.shown())
 
     def _with_samples(self, issued: Issued, base: Forecast) -> Issued:
         if base.samples is None:

@@ -1,6 +1,7 @@
 """What a stream knows of its series, and the views of it that learners get."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,8 +10,11 @@ from torch import Tensor
 from ..adapters import Feedback, Task, Windows
 from ..adapters.windows import ERROR_LIMIT
 from ..arrays import NEVER
+from ..covariates import Covariates
+from ..grid import Grid, zone_name
 from ..state import State
-from .feed import WHOLE_HISTORY, Feed
+from .archive import Archive
+from .feed import WHOLE_HISTORY, Feed, Requests, SeriesKey
 from .history import History
 from .issued import Latest
 from .ledger import Ledger
@@ -19,20 +23,24 @@ from .settings import Settings
 
 
 class Memory:
-    """The roster, the history, the pending windows and the latest forecasts."""
+    """The series and their past, the pending windows and the latest forecasts."""
 
-    def __init__(self, task: Task, settings: Settings, device: torch.device) -> None:
-        self.task, self.device = task, device
+    def __init__(
+        self, task: Task, settings: Settings, grid: Grid, covariates: Covariates, device: torch.device
+    ) -> None:
+        self.task, self.device, self.max_gap = task, device, settings.max_gap
         self.roster = Roster(device)
         self.history = History(
             max(settings.history_length, task.context_length + 4 * task.horizon), task.season, device
         )
+        self.archive = Archive(self.roster, self.history, grid, covariates, task.horizon)
         waiting = [adapter.learns_from_errors for adapter in settings.adapters]
         self.ledger = Ledger(task.horizon, len(task.levels), waiting, device)
         self.latest = Latest(task.horizon, len(task.levels), device)
 
     def states(self) -> dict[str, State]:
-        return {name: getattr(self, name).state for name in ("roster", "history", "ledger", "latest")}
+        own = {name: getattr(self, name).state for name in ("roster", "history", "ledger", "latest")}
+        return own | self.archive.states()
 
     def tensor(self, array: np.ndarray | Sequence[int]) -> Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -40,6 +48,10 @@ class Memory:
     def ends(self, feed: Feed) -> np.ndarray:
         """The last step held for each of the feed's series, or ``NEVER``."""
         return np.append(self.history["end"].cpu().numpy(), NEVER)[self.roster.find(feed.keys)]
+
+    def held(self, name: str, keys: Sequence[SeriesKey], default: int) -> np.ndarray:
+        """A column of the roster for these series; ``default`` for new ones."""
+        return np.append(self.roster[name].cpu().numpy(), default)[self.roster.find(keys)]
 
     def require_in_time(self, feed: Feed) -> None:
         """Refuse to forecast what a series has already revealed."""
@@ -51,12 +63,46 @@ class Memory:
                 "Call reset() or use a new predictor to go back in time, or update() to revise past values."
             )
 
-    def require_same_phases(self, feed: Feed) -> None:
-        slots = self.roster.find(feed.keys)
-        held = np.append(self.roster["phase"].cpu().numpy(), 0)[slots]
-        for series in np.flatnonzero((slots >= 0) & (held != feed.phase))[:1]:
+    def require_future(self, feed: Feed) -> None:
+        """Refuse a forecast whose future covariates stop short of its horizon."""
+        slots, asked = self.roster.find(feed.keys), feed.requests
+        for name in self.archive.covariates.future:
+            ends = self.archive.rings[name]["end"].cpu().numpy()[slots[asked.series]]
+            for request in np.flatnonzero(ends < asked.cutoff + self.task.horizon)[:1]:
+                raise ValueError(
+                    f"The base needs the covariate {name!r} of series "
+                    f"{feed.keys[asked.series[request]].id!r} for the next {self.task.horizon} steps: pass "
+                    "it in future_df."
+                )
+
+    def admit_times(self, feed: Feed, zone: Any) -> None:
+        """Refuse times that cannot continue those held, and note their zone."""
+        if not len(feed.step):
+            return
+        archive, name = self.archive, None if zone is None else zone_name(zone)
+        if len(self.roster) and (archive.zone is None) != (name is None):
             raise ValueError(
-                f"The new times of series {feed.keys[series].id!r} are off the grid of its earlier ones."
+                f"Earlier times had {archive.zone or 'no time zone'}, but these have {name or 'none'}."
+            )
+        archive.zone = archive.zone if len(self.roster) else name
+        phases = self.held("phase", feed.keys, -1)
+        for series in np.flatnonzero((phases >= 0) & (phases != feed.phase))[:1]:
+            raise ValueError(
+                f"The new times of series {feed.keys[series].id!r} are off the grid of its earlier ones. "
+                "If they jitter, pass freq=..."
+            )
+        ends, starts = self.ends(feed), feed.offsets[:-1][np.diff(feed.offsets) > 0]
+        before = np.roll(feed.step, 1)
+        before[starts] = np.where(ends == NEVER, feed.span[0], ends)[feed.series[starts]]
+        limit = self.max_gap or archive.grid.longest_gap
+        for row in np.flatnonzero(feed.step - before > limit)[:1]:
+            series = feed.series[row]
+            times = archive.grid.stamps(
+                np.array([before[row], feed.step[row]]), feed.phase[[series] * 2], zone
+            )
+            raise ValueError(
+                f"Series {feed.keys[series].id!r} jumps from {times[0]} to {times[1]}, more than {limit:,} "
+                "steps. Is a time mistyped? If not, pass a larger max_gap=..."
             )
 
     def at_ends(self, feed: Feed, ids: Sequence[Hashable] | None) -> tuple[Feed, Feed]:
@@ -80,6 +126,11 @@ class Memory:
     def store(self, slot: Tensor, step: Tensor, value: Tensor) -> None:
         self.latest["revised"][self.history.write(slot, step, value)] = True
 
+    def store_covariates(self, feed: Feed, slots: np.ndarray, requests: Requests | None = None) -> None:
+        """Store what these requests make known; by default, everything."""
+        if feed.supply is not None:
+            self.latest["revised"][self.archive.write(feed, feed.supply, slots, requests)] = True
+
     def windows(self, slot: Tensor, cutoff: Tensor, now: Tensor, visible: Tensor | None = None) -> Windows:
         """Windows with no forecast yet, as they look when the series' rows end at ``now``."""
         roster, history = self.roster, self.history
@@ -93,9 +144,10 @@ class Memory:
             frozen=nothing[..., 0],
             spread=nothing,
             usable=history["scale"][slot] > 0,
-            _history=history,
+            _catalog=self.archive,
             _group=roster["group"][slot],
             _multivariate=roster["multivariate"][slot],
+            _phase=roster["phase"][slot],
             _seed=(roster["hash"][slot] + 1_000_003 * cutoff + 2_147_483_629 * (self.task.seed % 2**31))
             % 2**62,
             _loc=history["loc"][slot],

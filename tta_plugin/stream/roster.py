@@ -40,6 +40,9 @@ class Roster:
     def __getitem__(self, name: str) -> Tensor:
         return self.state[name]
 
+    def __len__(self) -> int:
+        return len(self._slots)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Roster":
         twin = copy.copy(self)  # keys are immutable, and copying each is slow
         twin.keys, twin._slots, twin.state = (

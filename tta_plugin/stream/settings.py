@@ -5,9 +5,11 @@ from numbers import Integral
 from typing import Any, Literal
 
 from ..adapters import Adapter
+from ..arrays import DECILES
 from ..combine.bounds import Bounds
 
-DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+LONGEST_HORIZON, LONGEST_CONTEXT, LONGEST_HISTORY = 10_000, 100_000, 1_000_000
+MOST_LEVELS, MOST_SERIES, MOST_WINDOWS = 200, 1_000_000, 50_000_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Settings:
     seed: int
     history_length: int
     expire_after: int
+    max_gap: int | None
 
     def __post_init__(self) -> None:
         if not self.quantile_levels or not all(0 < level < 1 for level in self.quantile_levels):
@@ -32,7 +35,10 @@ class Settings:
         if self.warmup != "auto":
             require_count("warmup, unless 'auto',", self.warmup, least=0)
         require_count("seed", self.seed, least=0)
-        require_count("history_length", self.history_length)
+        require_count("The number of quantile_levels", len(self.quantile_levels), most=MOST_LEVELS)
+        require_count("history_length", self.history_length, most=LONGEST_HISTORY)
+        if self.max_gap is not None:
+            require_count("max_gap", self.max_gap)
         require_count("expire_after", self.expire_after)
         if self.bounds not in ("auto", None):
             if not isinstance(self.bounds, tuple) or len(self.bounds) != 2:
@@ -47,6 +53,8 @@ class Settings:
         return tuple(sorted({*DECILES, *self.quantile_levels}))
 
 
-def require_count(name: str, value: Any, least: int = 1) -> None:
+def require_count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} is {value:,}, but the limit is {most:,}.")

@@ -1,13 +1,4 @@
-"""The library's promises, as checks that run on any adapter.
-
->>> check_adapter(MyAdapter())
-
-or, one pytest case each::
-
-    @pytest.mark.parametrize("promise", PROMISES)
-    def test_promise(promise):
-        promise(Trial(MyAdapter()))
-"""
+"""The promises that every adapter keeps."""
 
 import copy
 import io
@@ -23,8 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .adapters import AdapterChoice
-from .predictor import TTAPredictor
+from ..adapters import AdapterChoice
+from ..predictor import TTAPredictor
 
 TOLERANCE = 1e-4
 """Two forecasts are equal if they differ by no more than this share of the series' deviation."""
@@ -36,7 +27,7 @@ Window = tuple[str, int]
 
 
 class BrokenPromise(AssertionError):
-    """An adapter failed a check."""
+    """An adapter or a base failed a check."""
 
 
 class TrialBase(torch.nn.Module):

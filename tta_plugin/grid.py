@@ -58,8 +58,15 @@ class Grid:
             "months, quarters or years, or number the steps with integers."
         )
 
+    @property
+    def freq(self) -> str | int:
+        """What ``of`` turns back into this grid."""
+        if self.unit == "ns":
+            return to_offset(pd.Timedelta(self.size)).freqstr
+        return self.size if self.unit == "integer" else f"{self.size}{'MS' if self.unit == 'M' else 'B'}"
+
     def __str__(self) -> str:
-        return to_offset(pd.Timedelta(self.size)).freqstr if self.unit == "ns" else f"{self.size} {self.unit}"
+        return str(self.freq)
 
     @property
     def season(self) -> int:
@@ -103,8 +110,8 @@ class Grid:
         step, remainder = np.divmod(units, self.size)
         return step, (remainder * 32 + day) * DAY + time_of_day
 
-    def stamps(self, step: np.ndarray, phase: np.ndarray, dtype: Any) -> pd.Index:
-        """The inverse of ``locate``, in the type of the user's time column."""
+    def stamps(self, step: np.ndarray, phase: np.ndarray, zone: Any = None) -> pd.Index:
+        """The inverse of ``locate``, for times in this zone."""
         if self.unit in ("integer", "ns"):
             clock = step * self.size + phase
         else:
@@ -118,13 +125,38 @@ class Grid:
             clock = dates.astype(np.int64) * DAY + time_of_day
         if self.unit == "integer":
             return pd.Index(clock)
-        times, zone = pd.DatetimeIndex(clock.astype("M8[ns]")), getattr(dtype, "tz", None)
+        times = pd.DatetimeIndex(clock.astype("M8[ns]"))
         if zone is not None and self._absolute:
             times = times.tz_localize("UTC").tz_convert(zone)
         elif zone is not None:
             times = times.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
-        return times.astype(dtype)
+        return times
+
+    def snap(self, step: np.ndarray, phase: np.ndarray, anchor: np.ndarray) -> np.ndarray:
+        """The nearest step of the grid with phase ``anchor``. Only fixed durations and integers have one."""
+        return step + (2 * (phase - anchor) + self.size) // (2 * self.size)
+
+    def period(self, time: Any) -> pd.Period:
+        """The period that GluonTS would give a time on this grid. Integer steps count as days."""
+        if self.unit == "integer":
+            return pd.Period(ordinal=int(time) // self.size, freq="D")
+        names = {("ns", 7 * DAY): "W", ("M", 3): "Q", ("M", 12): "Y"}
+        freq = str(self) if self.unit == "ns" else f"{self.size}{self.unit}"
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # periods of business days
+            return pd.Period(time, names.get((self.unit, self.size), freq))
+
+    @property
+    def longest_gap(self) -> int:
+        """The steps in five years, but from a hundred to a million. More is taken for a mistyped time."""
+        per_year = {"ns": 366 * DAY, "B": 262, "M": 12, "integer": 2**62}[self.unit]
+        return max(100, min(5 * per_year // self.size, 1_000_000))
 
     @property
     def _absolute(self) -> bool:
         return self.unit == "ns" and self.size < DAY
+
+
+def zone_name(zone: Any) -> str:
+    """A name from which pandas makes this time zone again."""
+    name = pd._libs.tslibs.timezones.get_timezone(zone)
+    return name if isinstance(name, str) else f"UTC{pd.Timestamp(0, tz=zone).isoformat()[-6:]}"

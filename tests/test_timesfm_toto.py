@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import toto2
+from timesfm import ForecastConfig
+
+from tta_plugin import TTAPredictor
+from tta_plugin.checks import BackboneTrial, check_backbone
+from tta_plugin.checks.backbones import equals_its_library, gradient_is_true, sample_frame
+
+from .helpers import START, randomised
+
+
+@pytest.fixture(scope="module")
+def timesfm():
+    from tta_plugin.backbones import _load
+
+    return _load("google/timesfm-2.5-200m-pytorch")
+
+
+def timesfm_forecast(trial):
+    point, quantiles = trial.base.forecast(trial.horizon, list(trial.values))
+    return {"mean": point, "0.1": quantiles[..., 1], "0.9": quantiles[..., 9]}
+
+
+def test_timesfm_conforms(timesfm):
+    timesfm.compile(ForecastConfig(max_context=64, max_horizon=128, force_flip_invariance=False))
+    check_backbone(timesfm, timesfm_forecast, sample_frame(1, 90), prediction_length=8)
+    with pytest.raises(ValueError, match="forecasts only 128 steps"):
+        TTAPredictor(timesfm, prediction_length=129)
+
+
+def test_timesfm_with_every_option_gaps_and_a_long_horizon(timesfm):
+    options = {"normalize_inputs": True, "use_continuous_quantile_head": True, "fix_quantile_crossing": True}
+    timesfm.compile(ForecastConfig(max_context=128, max_horizon=256, per_core_batch_size=2, **options))
+    data = sample_frame(2, 210)
+    data["y"] = (data["y"] - 5).where(data["unique_id"] == "s0", (data["y"] - 10).clip(lower=0))
+    data.loc[[0, 1, 30, 31, 32, 69], "y"] = np.nan
+    trial = BackboneTrial(timesfm, timesfm_forecast, data, {"prediction_length": 140})
+    equals_its_library(trial)
+    gradient_is_true(trial)
+
+
+@pytest.fixture(scope="module")
+def toto():
+    torch.manual_seed(0)
+    sizes = {"patch_size": 8, "d_model": 32, "num_heads": 2, "num_layers": 2, "layer_group_size": 2}
+    config = toto2.Toto2ModelConfig(
+        **sizes, num_variate_layers_per_group=1, variate_layer_first=False, residual_attn_ratio=2.0
+    )
+    return randomised(toto2.Toto2Model(config)).eval()
+
+
+def own_quantiles(model, target, horizon):
+    """``(levels, windows, channels, horizon)``"""
+    target = torch.tensor(target).float()
+    ids = torch.zeros(target.shape[:2], dtype=torch.long)
+    return model.forecast({"target": target, "target_mask": target > -99, "series_ids": ids}, horizon).numpy()
+
+
+def test_toto_conforms(toto, tmp_path):
+    def reference(trial):
+        quantiles = own_quantiles(toto, trial.values[:, None], 16)[:, :, 0]
+        return {"0.1": quantiles[0], "mean": quantiles[4]}
+
+    check_backbone(toto, reference, prediction_length=16)
+    values = sample_frame()["y"].to_numpy().reshape(3, -1)
+    predictor = TTAPredictor(toto, "dbcm", prediction_length=16, warmup=0)
+    (joint,) = predictor.predict([{"start": START, "target": values}])
+    np.testing.assert_allclose(joint.info["base"].T, own_quantiles(toto, values[None], 16)[4, 0], atol=1e-4)
+    assert "output side only" in repr(predictor)
+    toto.save_pretrained(tmp_path)
+    found, expected = (
+        TTAPredictor(base, "none", prediction_length=4).predict_df(sample_frame())
+        for base in (tmp_path, toto)
+    )
+    pd.testing.assert_frame_equal(found, expected)
