@@ -10,6 +10,8 @@ from tta_plugin import TTAPredictor, backtest
 
 from .data import Panel
 
+PUBLISHED = {"guard": False, "calibrate": False, "warmup": 0}
+
 
 def run(
     panel: Panel,

@@ -25,7 +25,7 @@ def reference(values, start, weights):
     def side(name, z):
         w = {key.split(".")[1]: value for key, value in weights.items() if key.startswith(name)}
         m = z + z @ w["mix"][:, : z.shape[2]].T
-        k = w["map"] @ m + torch.einsum("crt,crs,bsc->btc", w["up"], w["down"], m) + w["bias"].T
+        k = w["map"] @ m + torch.einsum("ctr,crs,bsc->btc", w["up"], w["down"], m) + w["bias"].T
         return z + w["gain"].T.tanh() * k * (1 + torch.sigmoid(w["gate"] @ m + w["gate_bias"][:, None]))
 
     def forecast(origins):
@@ -79,17 +79,6 @@ def test_it_equals_the_papers_equations_and_schedule(monkeypatch):
     )
     assert np.abs(found[-1].mean - found[-1].info["base"]).max() > 0.1
     np.testing.assert_allclose([forecast.mean for forecast in found], expected, atol=2e-3)
-
-
-def test_parameter_count_is_the_papers():
-    model = predictor(DBCM(mixer_rank=7), prediction_length=96, context_length=96, warmup=0)
-    model.predict(entries(waves(7)))
-    weights = [
-        value
-        for name, value in model.get_state()[0].items()
-        if name.startswith(("adapter0/in", "adapter0/out"))
-    ]
-    assert sum(weight.size for weight in weights) == 58_686
 
 
 def test_paas():

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tta_plugin import DBCM, Adapter, ResidualRidge
+from tta_plugin import COSA, DBCM, PETSA, RACE, RAF, TAFAS, Adapter, CoRe, DynaTTA, ResidualRidge
 from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
@@ -16,11 +17,46 @@ from tta_plugin.checks import adapters as checks
 EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
 
 
+EAGER = {"learning_rate": 3e-3, "initial_gain": 0.3}
+ADAPTERS = {
+    "blend": "blend",
+    "dbcm": "dbcm",
+    "tafas": TAFAS(**EAGER),
+    "petsa": PETSA(**EAGER),
+    "dynatta": DynaTTA(**EAGER),
+    "cosa": COSA(batch_size=8, learning_rate=5e-3),
+    "core": CoRe(batch_size=8, learning_rate=5e-3),
+    "race-tf": RACE(gate=False, neighbours=12, capacity=128),
+    "race": RACE(neighbours=12, capacity=128, least_evidence=40),
+    "raf": RAF(capacity=128),
+}
+"""Set so that they learn, and fill their libraries, within a trial."""
+
+
+@cache
+def trial_of(adapter, guard):
+    return Trial(ADAPTERS[adapter], options={"guard": guard})
+
+
 @pytest.mark.parametrize("promise", PROMISES)
-@pytest.mark.parametrize("guard", [False, True])
-@pytest.mark.parametrize("adapter", ["dbcm", "ridge", "blend"])
-def test_promise(adapter, guard, promise):
-    promise(Trial(adapter, options={"guard": guard}))
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_promise(adapter, promise):
+    promise(trial_of(adapter, guard=False))
+    if promise is checks.no_look_ahead or adapter in ("blend", "dbcm"):  # the guard is the same for all
+        promise(trial_of(adapter, guard=True))
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
+    trial = Trial(ADAPTERS[adapter], options={"guard": False, "calibrate": False})
+    adapted, frozen = trial.run(), Trial("none").run()
+    assert (
+        max(
+            np.abs(adapted[window] - frozen[window]).max() / np.nanstd(trial.panel[window[0]])
+            for window in frozen
+        )
+        > 0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,12 +81,6 @@ def test_backtest_equals_production_with_a_short_memory(options):
     predictor, expected = trial.predictor(), trial.run()
     for tick in trial.ticks():
         trial.require_equal(trial.run(tick, predictor), expected, "tick by tick")
-
-
-def test_the_trial_moves_forecasts_far_more_than_the_tolerance():
-    trial = Trial("dbcm", options={"guard": False, "calibrate": False})
-    with pytest.raises(BrokenPromise):
-        trial.require_equal(trial.run(), Trial("none").run(), "adapted equals frozen")
 
 
 def test_resume_in_a_new_process(tmp_path):

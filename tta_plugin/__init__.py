@@ -1,18 +1,62 @@
 """Test-time adaptation for frozen forecasters that never sees the future."""
 
-from .adapters import DBCM, Adapter, Analogs, HistoryRidge, ResidualRidge
-from .backtest import BacktestResult, backtest
-from .io.store import StateError
-from .predictor import TTAPredictor
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .adapters import (
+        COSA,
+        DBCM,
+        PETSA,
+        RACE,
+        RAF,
+        TAFAS,
+        Adapter,
+        Analogs,
+        CoRe,
+        DynaTTA,
+        Gate,
+        HistoryRidge,
+        ResidualRidge,
+    )
+    from .backtesting import BacktestResult, backtest
+    from .io.store import StateError
+    from .predictor import TTAPredictor
 
 __all__ = [
+    "COSA",
     "DBCM",
+    "PETSA",
+    "RACE",
+    "RAF",
+    "TAFAS",
     "Adapter",
     "Analogs",
     "BacktestResult",
+    "CoRe",
+    "DynaTTA",
+    "Gate",
     "HistoryRidge",
     "ResidualRidge",
     "StateError",
     "TTAPredictor",
     "backtest",
 ]
+
+_HOMES = {
+    "BacktestResult": "backtesting",
+    "StateError": "io.store",
+    "TTAPredictor": "predictor",
+    "backtest": "backtesting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line answers ``--help`` without loading torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'adapters')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -53,6 +53,13 @@ def runs(*columns: Tensor) -> Tensor:
     return starts.cumsum(0)
 
 
+def places(index: Tensor) -> Tensor:
+    """For each element, how many before it have the same index."""
+    order, counts = index.argsort(stable=True), torch.bincount(index)
+    ranks = torch.arange(len(index), device=index.device) - (counts.cumsum(0) - counts)[index[order]]
+    return torch.empty_like(index).index_put_((order,), ranks)
+
+
 def ranges(start: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every ``range(start[i], start[i] + count[i])``, joined: the ``i`` and the value of each element."""
     owner = np.repeat(np.arange(len(count)), count)

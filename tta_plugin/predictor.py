@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from gluonts.model.forecast import Forecast
 from gluonts.model.predictor import Predictor
 
-from .adapters import AdapterChoice, as_adapters
+from .adapters import AdapterChoice, Gate, as_adapters
 from .arrays import DECILES
 from .backbones import Backbone, as_backbone
 from .backbones.runner import Runner, context_for
 from .combine.bounds import Bounds
 from .covariates import Covariates
+from .diagnostics import retrieval
 from .grid import Grid
 from .io import saving
 from .io.frames import Columns
@@ -279,6 +281,19 @@ class TTAPredictor(Predictor):
                 stream.forget(_as_list(ids))
             self._stream = stream
         return self
+
+    def neighbours(self, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
+        """The records that RACE finds for the latest forecast of these series, by default all.
+
+        One row per series and neighbour, nearest first: its id as text, its cutoff, its distance, whether it
+        was ``kept`` by the screening, and the ``correction`` that it suggests on average, in the series' units.
+        """
+        return retrieval.neighbours(self._stream, None if ids is None else _as_list(ids))
+
+    @property
+    def gate(self) -> Gate:
+        """RACE's gate as trained so far, to ``save`` or to pass on as ``RACE(gate=...)``."""
+        return retrieval.gate(self._stream)
 
     def get_state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Everything learned and pending, as named arrays and a JSON-ready header."""

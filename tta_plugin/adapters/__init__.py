@@ -4,16 +4,32 @@ from collections.abc import Sequence
 
 from ..state import State
 from .analogs import Analogs
+from .core import CoRe
+from .cosa import COSA
 from .dbcm import DBCM
+from .dynatta import DynaTTA
+from .petsa import PETSA
 from .protocol import Adapter, Proposal
+from .race import RACE
+from .race_gate import Gate
+from .raf import RAF
 from .ridge import HistoryRidge, ResidualRidge
+from .tafas import TAFAS
 from .windows import Feedback, Task, Windows
 
 __all__ = [
+    "COSA",
     "DBCM",
+    "PETSA",
+    "RACE",
+    "RAF",
+    "TAFAS",
     "Adapter",
     "Analogs",
+    "CoRe",
+    "DynaTTA",
     "Feedback",
+    "Gate",
     "HistoryRidge",
     "Proposal",
     "ResidualRidge",
@@ -24,17 +40,22 @@ __all__ = [
 
 AdapterChoice = str | Adapter | Sequence[str | Adapter]
 
-BUILT_IN: dict[str, type[Adapter]] = {
-    kind.__name__: kind for kind in (Analogs, DBCM, HistoryRidge, ResidualRidge)
-}
-"""The classes that a saved state may name."""
-
 PRESETS: dict[str, tuple[Adapter, ...]] = {
     "blend": (HistoryRidge(), ResidualRidge(), Analogs()),
     "dbcm": (DBCM(),),
+    "race": (RACE(),),
+    "race-tf": (RACE(gate=False),),
+    "core": (CoRe(),),
+    "cosa": (COSA(),),
+    "tafas": (TAFAS(),),
+    "petsa": (PETSA(),),
+    "dynatta": (DynaTTA(),),
+    "raf": (RAF(),),
     "ridge": (ResidualRidge(),),
     "none": (),
 }
+BUILT_IN = {type(adapter).__name__: type(adapter) for preset in PRESETS.values() for adapter in preset}
+"""The classes that a saved state may name."""
 
 
 def as_adapters(choice: AdapterChoice) -> tuple[Adapter, ...]:

@@ -10,16 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..arrays import sum_by
-from .training import Weights
+from ..state import State
+from .training import Weights, uniform
 from .windows import Windows
 
 MIXERS = ("linear", "mlp", "attention", "uniform")
 HIDDEN = 64
-
-
-def uniform(generator: torch.Generator, *shape: int) -> Tensor:
-    """Random weights for a map from the last axis."""
-    return (2 * torch.rand(shape, generator=generator) - 1) / shape[-1] ** 0.5
 
 
 def mixer_weights(
@@ -34,6 +30,13 @@ def mixer_weights(
     if kind == "attention":
         return {name: uniform(generator, HIDDEN, length) for name in ("query", "key")}, {}
     return {}, {}
+
+
+def forget_channels(state: State, peers: Tensor, channel: Tensor) -> None:
+    """Clear what the linear mixers of ``peers`` take from these channels."""
+    for name in state.initial_rows:
+        if name.endswith(".mix"):
+            state[name][peers[:, None], channel[channel < state[name].shape[1]]] = 0
 
 
 def mix(kind: str, weights: Weights, values: Tensor, windows: Windows, ports: int) -> Tensor:

@@ -1,6 +1,7 @@
 """What the loop asks of an adapter."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
@@ -68,3 +69,8 @@ def require_positive(adapter: Adapter, *names: str) -> None:
         value = getattr(adapter, name)
         if value is not None and not (isinstance(value, Real) and value > 0):  # type: ignore[operator]
             raise ValueError(f"{name} must be positive, not {value!r}.")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ..arrays import places
 from ..state import State
 
 LEADS_PER_BLOCK = 3
@@ -44,10 +45,9 @@ def moments(
         [by_lead, common[:, None].expand(-1, leads, -1), target.nan_to_num()[..., None], ones], 2
     )
     columns *= (weight[:, None] * ~target.isnan() / LEADS_PER_BLOCK).sqrt()[..., None]
-    counts = torch.bincount(index, minlength=size)
-    place = torch.arange(len(index), device=index.device) - (counts.cumsum(0) - counts)[index]
+    place = places(index)
     padded = columns.new_zeros(
-        size, leads // LEADS_PER_BLOCK, int(counts.max()), LEADS_PER_BLOCK, columns.shape[2]
+        size, leads // LEADS_PER_BLOCK, int(place.max()) + 1, LEADS_PER_BLOCK, columns.shape[2]
     )
     padded[index, :, place] = columns.unflatten(1, (-1, LEADS_PER_BLOCK))
     padded = padded.flatten(2, 3)

@@ -1,29 +1,115 @@
-"""Gradient training for adapters: period-aware scheduling, the two updates, and Adam on named arrays."""
+"""Gradient training for adapters: weights as named arrays, the batches to train on, and Adam."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from ..arrays import batches
+from ..arrays import batches, places
 from ..state import State
-from .windows import Feedback, Windows
+from .protocol import Adapter, Proposal
+from .windows import Feedback, Task, Windows
 
-Weights = Mapping[str, Tensor]
-Model = Callable[[Weights, Tensor, Windows], Tensor]
-"""``(weights, slot, windows)`` to a forecast; ``slot`` gives each window's row in per-series weights."""
+Arrays = dict[str, Tensor]
+Loss = Callable[[Tensor, Feedback], Tensor]
+"""A forecast and its windows to the loss per revealed entry."""
 
 FLAT_PERIOD = 24
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+UNTRAINED = ("adam.", "kept.")
+"""The prefixes of a state's arrays that are not weights."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model's view of its arrays, for some rows."""
+
+    arrays: Mapping[str, Tensor]
+    per_series: Mapping[str, Tensor]
+    """Its keys are the names of the arrays that have a row per series."""
+    series: Tensor
+    """``(rows,)``: each row's place in those."""
+    prefix: str = ""
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.arrays
+
+    def __getitem__(self, name: str) -> Tensor:
+        """A shared array as it is, and a per-series one as ``(rows, ...)``."""
+        array = self.arrays[self.prefix + name]
+        return array.index_select(0, self.series) if self.prefix + name in self.per_series else array
+
+    def within(self, part: str) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{part}.")
+
+    def kept(self, name: str) -> Tensor:
+        return self.arrays[f"kept.{name}"]
+
+    def linear(self, name: str, values: Tensor) -> Tensor:
+        """Map ``(rows, n)`` through a shared or per-series ``(m, n)``, which is never copied for each row."""
+        matrix = self.arrays[self.prefix + name]
+        if self.prefix + name not in self.per_series:
+            return values @ matrix.T
+        present, index = self.series.unique(return_inverse=True)
+        place = places(index)
+        padded = values.new_zeros(len(present), int(place.max()) + 1, values.shape[1])
+        matrix = matrix if len(present) == len(matrix) else matrix[present]
+        return (padded.index_put((index, place), values) @ matrix.mT)[index, place]
+
+
+class Trained(Adapter):
+    """An adapter that is a small network, trained by ``descend``."""
+
+    @abstractmethod
+    def initial_weights(self, task: Task, generator: torch.Generator) -> tuple[Arrays, Arrays]:
+        """The shared arrays, and a series' own. Names that start with ``kept.`` are not trained."""
+
+    @abstractmethod
+    def forecast(self, weights: Weights, windows: Windows) -> Tensor:
+        """``(rows, horizon)``"""
+
+    def rows_per_pass(self, task: Task) -> int:
+        return max(1, 2**20 // task.horizon)
+
+    def start(self, task: Task) -> State:
+        shared, own = self.initial_weights(task, torch.Generator().manual_seed(task.seed))
+        return State(_with_moments(shared, "adam.steps"), _with_moments(own, "adam.series_steps"))
+
+    def propose(self, state: State, windows: Windows) -> Proposal:
+        return Proposal(self.forecast(Weights(state.arrays, state.initial_rows, windows.slot), windows))
+
+
+def _with_moments(arrays: Arrays, counter: str) -> Arrays:
+    names = [name for name in arrays if not name.startswith(UNTRAINED)]
+    moments = {f"adam.{order}.{name}": torch.zeros_like(arrays[name]) for name in names for order in "mv"}
+    return {**arrays, **moments, counter: torch.zeros(())}
+
+
+def prefixed(part: str, arrays: Arrays) -> Arrays:
+    return {name if name.startswith("kept.") else f"{part}.{name}": array for name, array in arrays.items()}
+
+
+def uniform(generator: torch.Generator, *shape: int, bound: float | None = None) -> Tensor:
+    """Random weights for a map from the last axis."""
+    return (2 * torch.rand(shape, generator=generator) - 1) * (bound or shape[-1] ** -0.5)
+
+
+def xavier(generator: torch.Generator, outputs: int, inputs: int, gain: float) -> Tensor:
+    return uniform(generator, outputs, inputs, bound=gain * (6 / (inputs + outputs)) ** 0.5)
 
 
 def dominant_period(context: Tensor) -> int:
     """PAAS: the period of the strongest frequency in the strongest row of ``(rows, time)``."""
-    centred = (context - context.nanmean(1, keepdim=True)).nan_to_num()
-    power = torch.fft.rfft(centred).abs().square()[:, 1:]
+    power = power_spectrum(context)[:, 1:]
     if not power.numel() or power.max() < 1e-8:
         return FLAT_PERIOD
     return context.shape[1] // (_first_peak(power[_first_peak(power.sum(1))]) + 1)
+
+
+def power_spectrum(context: Tensor) -> Tensor:
+    return torch.fft.rfft((context - context.nanmean(1, keepdim=True)).nan_to_num()).abs().square()
 
 
 def _first_peak(values: Tensor) -> int:
@@ -31,24 +117,13 @@ def _first_peak(values: Tensor) -> int:
     return int((values >= values.max() * (1 - 1e-4)).nonzero()[0])
 
 
-def trainable(shared: Weights, per_series: Weights) -> State:
-    """A state that holds these weights and Adam's moments for them."""
-
-    def with_moments(weights: Weights, counter: str) -> dict[str, Tensor]:
-        moments = {
-            f"adam.{order}.{name}": torch.zeros_like(weights[name]) for name in weights for order in "mv"
-        }
-        return {**weights, **moments, counter: torch.zeros(())}
-
-    return State(with_moments(shared, "adam.steps"), with_moments(per_series, "adam.series_steps"))
+def matured_batches(feedback: Feedback) -> list[Tensor]:
+    """The rows of each batch that has just matured, oldest first."""
+    return [feedback.due & (feedback.batch == batch) for batch in feedback.batch[feedback.due].unique()]
 
 
-def updates(feedback: Feedback, max_windows: int | None) -> Iterator[Feedback]:
-    """The closing batch, as far as it is revealed; then each batch that has matured, oldest first."""
-    selections = [feedback.latest]
-    selections += [
-        feedback.due & (feedback.batch == batch) for batch in feedback.batch[feedback.due].unique()
-    ]
+def thinned(feedback: Feedback, selections: list[Tensor], max_windows: int | None) -> Iterator[Feedback]:
+    """Each selection's informative cutoffs, or this many of them, evenly spread."""
     informative = feedback.revealed.any(1)
     for rows in selections:
         cutoffs = feedback.cutoff[rows & informative].unique()
@@ -59,29 +134,54 @@ def updates(feedback: Feedback, max_windows: int | None) -> Iterator[Feedback]:
             yield feedback[rows & torch.isin(feedback.cutoff, cutoffs)]
 
 
+def squared_error(forecast: Tensor, batch: Feedback) -> Tensor:
+    return batch.errors(forecast).square().sum() / batch.revealed.sum().clamp(min=1)
+
+
 def descend(
-    state: State, model: Model, batch: Feedback, batch_rows: int, learning_rate: float, weight_decay: float
-) -> None:
-    """One Adam step on the mean squared error of the revealed entries. Absent series stay as they are."""
+    adapter: Trained,
+    state: State,
+    batch: Feedback,
+    learning_rate: float,
+    weight_decay: float,
+    loss: Loss = squared_error,
+    penalty: float = 0.0,
+    clip: tuple[float, float] | None = None,
+) -> float:
+    """One Adam step on ``loss`` plus ``penalty`` times the squared weights. Absent series stay as they are.
+
+    The gradient's norm is limited to the loss, itself held within ``clip``. Returns the loss.
+    """
     slots, local = batch.slot.unique(return_inverse=True)
-    names = [name for name in state.arrays if not name.startswith("adam.")]
-    index = {name: slots if name in state.initial_rows else ... for name in names}
-    weights = {name: state[name][index[name]].detach().requires_grad_() for name in names}
-    gradients = {name: weight_decay * weight.detach() for name, weight in weights.items()}
-    entries = batch.revealed.sum()
-    for rows in batches(batch.group, batch_rows):
+    index = {name: slots if name in state.initial_rows else ... for name in state.arrays}
+    arrays = {
+        name: array[index[name]] for name, array in state.arrays.items() if not name.startswith("adam.")
+    }
+    weights = {
+        name: array.detach().requires_grad_()
+        for name, array in arrays.items()
+        if not name.startswith(UNTRAINED)
+    }
+    gradients = [2 * penalty * weight.detach() for weight in weights.values()]
+    total = penalty * _squared_norm(list(weights.values())) if penalty else batch.frozen.new_zeros(())
+    for rows in batches(batch.group, adapter.rows_per_pass(batch.task)):
         part = batch[rows]
         with torch.enable_grad():
-            error = (model(weights, local[rows], part) - part.frozen - part.residual) * part.revealed
-            found = torch.autograd.grad(error.square().sum() / entries, list(weights.values()))
-        for name, gradient in zip(names, found, strict=True):
-            gradients[name] += gradient
-    if not torch.stack([gradient.square().sum() for gradient in gradients.values()]).isfinite().all():
-        return
+            forecast = adapter.forecast(Weights(arrays | weights, state.initial_rows, local[rows]), part)
+            value = loss(forecast, part) * part.revealed.sum() / batch.revealed.sum()
+            found = torch.autograd.grad(value, list(weights.values()), materialize_grads=True)
+        torch._foreach_add_(gradients, found)
+        total = total + value.detach()
+    norm = _squared_norm(gradients).sqrt()
+    if not norm.isfinite():
+        return float(total)
+    if clip is not None:
+        torch._foreach_mul_(gradients, (total.clamp(*clip) / (norm + 1e-6)).clamp(max=1))
 
     state["adam.steps"] += 1
     state["adam.series_steps"][slots] += 1
-    for name, gradient in gradients.items():
+    for (name, weight), gradient in zip(weights.items(), gradients, strict=True):
+        gradient.add_(weight, alpha=weight_decay)
         steps = state["adam.steps"]
         if name in state.initial_rows:
             steps = state["adam.series_steps"][slots].view(-1, *[1] * (gradient.ndim - 1))
@@ -90,4 +190,9 @@ def descend(
             moment = state[f"adam.{order}.{name}"]
             moment[index[name]] = moved = moment[index[name]].lerp(value, 1 - beta)
             moments.append(moved / (1 - beta**steps))
-        state[name][index[name]] -= learning_rate * moments[0] / (moments[1].sqrt() + EPSILON)
+        state[name][index[name]] = weight - learning_rate * moments[0] / (moments[1].sqrt() + EPSILON)
+    return float(total)
+
+
+def _squared_norm(arrays: list[Tensor]) -> Tensor:
+    return torch.stack([array.square().sum() for array in arrays]).sum()

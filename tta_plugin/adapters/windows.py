@@ -4,16 +4,18 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..arrays import NEVER, runs
-from ..backbones.gaps import fill_gaps
+from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.protocol import Catalog, Contexts
 from ..backbones.runner import Runner
 
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
+LABEL_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ class Task:
         """Whether gradients flow through ``Windows.base``."""
         return self._base.differentiable
 
+    @property
+    def longest_context(self) -> int:
+        """The most steps that ``Windows.forecast_from`` can show the base."""
+        base = self._base.backbone
+        if not base.reads_context:
+            return 0
+        return self.context_length if base.fixed_context else base.context_length or 2**20
+
     def rows_per_batch(self, length: int) -> int:
         """How many contexts of this length the base takes at once."""
         return self._base.rows_per_batch(length)
@@ -54,6 +64,8 @@ class Windows:
     """``(rows,)``: the last known step, counted on the absolute time grid."""
     channel: Tensor
     """``(rows,)``: the series' place in its group, from 0."""
+    identity: Tensor
+    """``(rows,)``: a checksum of the series' id, which unlike its slot is never used again."""
     season: Tensor
     """``(rows,)``: the series' period: the task's, unless its data clearly show another."""
     frozen: Tensor
@@ -91,6 +103,17 @@ class Windows:
     def length(self) -> Tensor:
         """``(rows,)``: how many steps of history are held up to the cutoff."""
         return self.cutoff - self._oldest + 1
+
+    @property
+    def zero(self) -> Tensor:
+        """``(rows,)``: where a raw value of zero lies."""
+        return self.to_scale(torch.zeros_like(self._loc))
+
+    def labels(self) -> Tensor:
+        """``(rows, LABEL_BYTES)``: each series' id as UTF-8 text, padded with zeros."""
+        slots, index = self.slot.unique(return_inverse=True)
+        text = np.array([str(key.name).encode() for key in self._catalog.keys(slots)], f"S{LABEL_BYTES}")
+        return torch.as_tensor(text.view(np.uint8).reshape(-1, LABEL_BYTES), device=slots.device)[index]
 
     def available(self, length: int) -> int:
         """``length``, or the longest history among the rows if that is shorter."""
@@ -156,6 +179,17 @@ class Windows:
             moved = (mean - self._loc[:, None]) * inverse_scale - self.frozen
         return self.frozen + torch.where(self.usable[:, None] & moved.isfinite(), moved, 0.0).float()
 
+    def forecast_from(self, context: Tensor) -> Tensor:
+        """The base's point forecast from any ``(rows, time)``, of at most ``task.longest_context`` steps."""
+        runner = self.task._base
+        shown = self.raw_contexts(
+            runner.context_length if runner.backbone.fixed_context else context.shape[1]
+        )
+        raw = last_columns(context, shown.values.shape[1]) * self._scale[:, None] + self._loc[:, None]
+        return self.to_scale(
+            runner.mean(replace(shown, values=raw.where(self.usable[:, None], shown.values)))
+        )
+
     def readable(self, length: int) -> int:
         """``length``, or the longest context among the rows if that is shorter."""
         return min(length, int(self.length.minimum(self._visible).max()))
@@ -220,3 +254,7 @@ class Feedback(Windows):
     """``(rows,)``: whether the row is in the batch that is closing now."""
     due: Tensor
     """``(rows,)``: true in the one call in which the row's whole batch has matured."""
+
+    def errors(self, forecast: Tensor) -> Tensor:
+        """``(rows, horizon)``: a forecast minus the actuals; 0 where they are not revealed."""
+        return (forecast - self.frozen - self.residual) * self.revealed

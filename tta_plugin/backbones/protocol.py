@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Protocol
@@ -14,10 +14,8 @@ from torch import Tensor
 
 from ..covariates import Covariates
 from ..grid import Grid
+from ..keys import SeriesKey
 from .gaps import has_begun
-
-Key = tuple[Hashable, int | None]
-"""A series' id and, in a multivariate entry, its channel."""
 
 
 class Catalog(Protocol):
@@ -28,7 +26,7 @@ class Catalog(Protocol):
     @property
     def covariates(self) -> Covariates: ...
 
-    def keys(self, slot: Tensor) -> Sequence[Key]: ...
+    def keys(self, slot: Tensor) -> Sequence[SeriesKey]: ...
 
     def times(self, slot: Tensor, step: Tensor) -> pd.Index: ...
 
@@ -85,7 +83,7 @@ class Contexts:
         return held.maximum(has_begun(self.values).sum(1)) if self.altered else held
 
     @property
-    def keys(self) -> Sequence[Key]:
+    def keys(self) -> Sequence[SeriesKey]:
         return self.catalog.keys(self._slot)
 
     def times(self) -> pd.Index:
@@ -195,7 +193,7 @@ class Backbone(ABC):
     def has_gradient(self, context_length: int, channels: int) -> bool:
         return self.two_sided
 
-    def cutoffs(self, keys: Sequence[Key], grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
+    def cutoffs(self, keys: Sequence[SeriesKey], grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
         """If it answers at some cutoffs only: those, as positions in ``keys`` and steps, in order."""
         return None
 

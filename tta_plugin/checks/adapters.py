@@ -81,6 +81,11 @@ class Trial:
         chosen = {"a": ends, "b": ends[::3], "c": ends[:22], "d": ends[15:]}
         return [(name, end) for name, series_ends in chosen.items() for end in series_ends]
 
+    @cached_property
+    def expected(self) -> dict[Window, np.ndarray]:
+        """The forecasts of one plain call on all windows."""
+        return self.run()
+
     def predictor(self, base: TrialBase | None = None, **options: Any) -> TTAPredictor:
         options = {"prediction_length": HORIZON, "context_length": CONTEXT, "warmup": 12, **options}
         return TTAPredictor(base or TrialBase(), self.adapter, **options | self.options)
@@ -118,7 +123,7 @@ class Trial:
 
 def no_look_ahead(trial: Trial) -> None:
     """Changing every series after a time leaves all forecasts up to that time as they were."""
-    expected, random = trial.run(), np.random.default_rng(trial.seed)
+    expected, random = trial.expected, np.random.default_rng(trial.seed)
     for known in random.choice([end for _, end in trial.windows], 3):
         panel = {
             name: np.append(values[:known], random.normal(0, 100, LENGTH - known))
@@ -155,7 +160,7 @@ def backtest_equals_production(trial: Trial) -> None:
         )
         found |= {(name, end): table.loc[name].to_numpy().T for name, end in tick}
         sent |= dict(tick)
-    trial.require_equal(found, trial.run(), "Backtest equals production")
+    trial.require_equal(found, trial.expected, "Backtest equals production")
 
 
 def units_do_not_matter(trial: Trial) -> None:
@@ -163,20 +168,20 @@ def units_do_not_matter(trial: Trial) -> None:
     factors = {"a": 1e6, "b": 1.0, "c": 1e-6, "d": 1.0}
     rescaled = trial.run(panel={name: values * factors[name] for name, values in trial.panel.items()})
     found = {window: forecast / factors[window[0]] for window, forecast in rescaled.items()}
-    trial.require_equal(found, trial.run(), "Units do not matter")
+    trial.require_equal(found, trial.expected, "Units do not matter")
 
 
 def order_does_not_matter(trial: Trial) -> None:
     """Shuffled entries give the same forecasts."""
     order = np.random.default_rng(trial.seed).permutation(len(trial.windows))
     trial.require_equal(
-        trial.run(trial.windows[index] for index in order), trial.run(), "Order does not matter"
+        trial.run(trial.windows[index] for index in order), trial.expected, "Order does not matter"
     )
 
 
 def retries_are_free(trial: Trial) -> None:
     """A repeated call changes nothing, and neither does one that fails part of the way."""
-    base, random, expected = TrialBase(), np.random.default_rng(trial.seed), trial.run()
+    base, random, expected = TrialBase(), np.random.default_rng(trial.seed), trial.expected
     predictor, ticks = trial.predictor(base), trial.ticks()
     for index, tick in enumerate(ticks):
         if index in (0, 7, 14):
@@ -189,7 +194,7 @@ def retries_are_free(trial: Trial) -> None:
 
 def resume_is_exact(trial: Trial) -> None:
     """A new predictor that is given the named arrays and JSON goes on as if nothing had happened."""
-    expected, ticks, predictor = trial.run(), trial.ticks(), trial.predictor()
+    expected, ticks, predictor = trial.expected, trial.ticks(), trial.predictor()
     for start in range(0, len(ticks), 9):
         found = trial.run([window for tick in ticks[start : start + 9] for window in tick], predictor)
         trial.require_equal(found, expected, "Resume is exact")
@@ -202,12 +207,12 @@ def resume_is_exact(trial: Trial) -> None:
 
 def memory_is_bounded(trial: Trial) -> None:
     """On an endless stream in which series come and go, the state stops growing."""
-    predictor, sizes = trial.predictor(history_length=128, expire_after=32), []
-    values = np.random.default_rng(trial.seed).normal(size=(2, 2400)).cumsum(1)
-    for start in range(0, values.shape[1], 300):
+    predictor, sizes = trial.predictor(history_length=64, expire_after=32), []
+    values = np.random.default_rng(trial.seed).normal(size=(2, 1600)).cumsum(1)
+    for start in range(0, values.shape[1], 200):
         panel = {"steady": values[0], f"guest {start}": values[1]}
         trial.run(
-            [(name, end) for name in panel for end in range(start + 50, start + 300, 10)], predictor, panel
+            [(name, end) for name in panel for end in range(start + 50, start + 200, 10)], predictor, panel
         )
         sizes.append(sum(array.nbytes for array in predictor.get_state()[0].values()))
     if sizes[-1] > 1.05 * sizes[3]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..backbones import Contexts
 from ..backbones.isolation import random_state
 from ..backbones.runner import Runner
-from ..backtest import backtest
+from ..backtesting import backtest
 from ..predictor import TTAPredictor
 from .adapters import TOLERANCE, BrokenPromise
 

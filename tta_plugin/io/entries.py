@@ -11,7 +11,8 @@ from gluonts.model.forecast import Forecast, QuantileForecast, SampleForecast
 from ..arrays import NEVER
 from ..covariates import Covariates
 from ..grid import Grid
-from ..stream.feed import Feed, Requests, SeriesKey, Supply, Track
+from ..keys import SeriesKey
+from ..stream.feed import Feed, Requests, Supply, Track
 from ..stream.issued import Status
 from .tables import Layout
 

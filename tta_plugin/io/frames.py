@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..covariates import Covariates, label_code
-from ..stream.feed import Feed, SeriesKey, Supply, Track
+from ..keys import SeriesKey
+from ..stream.feed import Feed, Supply, Track
 from .placing import UNKNOWN, Placed, Placing
 from .tables import (
     Layout,

@@ -9,13 +9,14 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from ..adapters import BUILT_IN, Adapter
+from ..adapters import BUILT_IN, Adapter, Gate
 from .store import StateError
 
 TEXT_TYPES: dict[str, tuple[type, Callable[[str], Any]]] = {
     "time": (datetime, pd.Timestamp),
     "date": (date, date.fromisoformat),
     "uuid": (UUID, UUID),
+    "gate": (Gate, Gate.parse),
 }
 
 
@@ -31,7 +32,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Adapter):
         kind = type(value)
         if BUILT_IN.get(kind.__name__) is kind and is_dataclass(value):
-            settings = {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
+            settings = {field.name: getattr(value, field.name) for field in fields(value)}
             return {"type": kind.__name__, "settings": to_plain(settings)}
         return {"type": "custom", "name": kind.__name__}
     for name, (kind, _) in TEXT_TYPES.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..covariates import Covariates
 from ..grid import Grid
-from ..stream.feed import SeriesKey
+from ..keys import SeriesKey
 from ..stream.loop import Stream
 from .entries import Entries
 from .frames import Columns, Frame

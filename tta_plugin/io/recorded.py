@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 
 from ..arrays import ranges
-from ..backbones.protocol import Backbone, Contexts, Forecast, Key
+from ..backbones.protocol import Backbone, Contexts, Forecast
 from ..grid import Grid
+from ..keys import SeriesKey
 from .frames import Columns
 from .tables import find_column, missing_column, read_numbers, read_times, require_filled, some, to_pandas
 
@@ -32,7 +33,7 @@ class Recorded(Backbone):
     fixed_horizon, reads_context = True, False
 
     def __init__(self, table: Any, columns: Columns, model: str | None) -> None:
-        self._places: dict[Key, int] = {}
+        self._places: dict[SeriesKey, int] = {}
         self._indexes: dict[Grid, tuple[pd.MultiIndex, np.ndarray]] = {}
         self._series, self._values = np.empty(0, np.int64), np.empty((0, 1))
         if table is None:
@@ -52,13 +53,15 @@ class Recorded(Backbone):
         )
         keys = require_filled(df[id]), df.get("channel", pd.Series(-1, df.index))
         self._series, found = pd.MultiIndex.from_arrays(keys).factorize()
-        self._places = {(id, None if channel < 0 else channel): at for at, (id, channel) in enumerate(found)}
+        self._places = {
+            SeriesKey(id, None if channel < 0 else channel): at for at, (id, channel) in enumerate(found)
+        }
         self._times = read_times(df[time])
         self._cutoffs = read_times(df["cutoff"]) if "cutoff" in df else None
         windows = [self._series] if self._cutoffs is None else [self._series, self._cutoffs]
         self.prediction_length = int(pd.Series(self._series).groupby(windows).size().max())
 
-    def cutoffs(self, keys: Sequence[Key], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    def cutoffs(self, keys: Sequence[SeriesKey], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         index, _ = self._index(grid)
         series, place = index.get_level_values(0).to_numpy(), self._find(keys)
         begin, end = (np.searchsorted(series, place, side) for side in ("left", "right"))  # type: ignore[call-overload]
@@ -78,7 +81,7 @@ class Recorded(Backbone):
         values = torch.from_numpy(table[rows, : contexts.horizon])
         return Forecast(values[..., 0], values[..., 1:] if self.levels else None)
 
-    def _find(self, keys: Sequence[Key]) -> np.ndarray:
+    def _find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
         return np.array([self._places.get(key, -1) for key in keys], np.int64)
 
     def _index(self, grid: Grid) -> tuple[pd.MultiIndex, np.ndarray]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..grid import Grid
+from ..keys import SeriesKey
 from ..state import State
-from ..stream.feed import SeriesKey
 from ..stream.loop import Stream
 from ..stream.schedule import Schedule
 from .plain import from_plain, to_plain
@@ -43,9 +44,8 @@ def restore(
     identity = _identity(stream)
     for name in ("frequency", "history_length") if history_only else identity:
         if header[name] != identity[name]:
-            raise StateError(
-                f"The state was made with {name} = {header[name]}, but this predictor has {identity[name]}."
-            )
+            made, given = (_readable(name, side[name]) for side in (header, identity))
+            raise StateError(f"The state was made with {name} = {made}, but this predictor has {given}.")
     for part, state in _states(stream).items():
         held = all(f"{part}/{name}" in arrays for name in state.arrays)
         if not (held or history_only):
@@ -60,6 +60,12 @@ def restore(
         stream.restart()
     else:
         stream.corrector.schedules = [Schedule(**schedule) for schedule in header["schedules"]]
+
+
+def _readable(name: str, value: Any) -> str:
+    if name != "adapter":
+        return str(Grid(*value) if name == "frequency" else value)
+    return str([adapter.get("name") or from_plain(adapter) for adapter in value])
 
 
 def _states(stream: Stream) -> dict[str, State]:

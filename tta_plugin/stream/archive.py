@@ -10,8 +10,9 @@ from torch import Tensor
 from ..arrays import NEVER, ranges
 from ..covariates import Covariates
 from ..grid import Grid
+from ..keys import SeriesKey
 from ..state import State
-from .feed import Feed, Requests, SeriesKey, Supply
+from .feed import Feed, Requests, Supply
 from .history import History
 from .ring import Ring
 from .roster import Roster

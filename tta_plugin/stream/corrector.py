@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..adapters import Proposal, Task, Windows
+from ..adapters import Adapter, Proposal, Task, Windows
 from ..backbones import Forecast
 from ..combine.bounds import apply_bounds
 from ..combine.combiner import Combiner
@@ -22,13 +22,16 @@ class Corrector:
 
     def __init__(self, settings: Settings, task: Task, memory: Memory) -> None:
         self.settings, self.task, self.memory = settings, task, memory
-        self.adapters = settings.adapters
         self.adapter_states = [adapter.start(task).to(memory.device) for adapter in self.adapters]
         self.combiner = Combiner(
             task.horizon, task.levels, len(self.adapters), settings.guard, settings.calibrate, memory.device
         )
         self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
         self.review_period = max(4, min(task.horizon, 12), task.horizon // 4) if self.adapters else 512
+
+    @property
+    def adapters(self) -> tuple[Adapter, ...]:
+        return self.settings.adapters
 
     def states(self) -> dict[str, State]:
         states = {f"adapter{index}": state for index, state in enumerate(self.adapter_states)}

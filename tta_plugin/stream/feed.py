@@ -3,24 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import NEVER, ranges
+from ..keys import SeriesKey
 from .settings import MOST_WINDOWS, require_count
 
 WHOLE_HISTORY = 2**40
-
-
-class SeriesKey(NamedTuple):
-    id: Hashable
-    channel: int | None = None
-    """The row of a multivariate entry."""
-
-    def order(self) -> tuple[bool, str, int]:
-        """A sort key that does not depend on the order of the input."""
-        return self.channel is not None, repr(self.id), self.channel or 0
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from ..adapters.windows import ERROR_LIMIT
 from ..arrays import NEVER
 from ..covariates import Covariates
 from ..grid import Grid, zone_name
+from ..keys import SeriesKey
 from ..state import State
 from .archive import Archive
-from .feed import WHOLE_HISTORY, Feed, Requests, SeriesKey
+from .feed import WHOLE_HISTORY, Feed, Requests
 from .history import History
 from .issued import Latest
 from .ledger import Ledger
@@ -140,6 +141,7 @@ class Memory:
             slot,
             cutoff,
             roster["channel"][slot],
+            roster["hash"][slot],
             history["season"][slot],
             frozen=nothing[..., 0],
             spread=nothing,

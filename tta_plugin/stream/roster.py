@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ..arrays import NEVER
+from ..keys import SeriesKey
 from ..state import State
-from .feed import SeriesKey
 
 
 class Roster:

@@ -47,6 +47,9 @@ class Settings:
             if low is not None and high is not None and not low <= high:
                 raise ValueError(f"bounds must have low <= high, not {self.bounds}.")
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Settings":
+        return self
+
     @property
     def levels(self) -> tuple[float, ...]:
         """The levels that the loop works with: those asked for, and always the deciles."""

@@ -1,0 +1,118 @@
+"""What DBCM, TAFAS, PETSA and DynaTTA share: a module on each side of the base, and when it is trained."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..state import State
+from .protocol import require_choice, require_positive
+from .training import (
+    Arrays,
+    Trained,
+    Weights,
+    descend,
+    dominant_period,
+    matured_batches,
+    prefixed,
+    squared_error,
+    thinned,
+)
+from .windows import ERROR_LIMIT, Feedback, Task, Windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrator(Trained):
+    """Forecasts ``C_out(base(C_in(context)))``, where each ``C`` starts as the identity.
+
+    Parameters
+    ----------
+    sides
+        Where no gradient reaches the base's input, the output side is used whatever is asked.
+    learning_rate, weight_decay, initial_gain
+        Adam's settings, and the start of each series' gain.
+    batch_steps
+        A fixed period between updates. By default it is the context's dominant period (PAAS).
+    max_windows
+        The most cutoffs that one update trains on, evenly spread over its batch. ``None`` is all.
+    input_length
+        The input side and PAAS read no more of the context than this.
+    """
+
+    sides: Literal["both", "output", "input"] = "both"
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    initial_gain: float = 0.01
+    batch_steps: int | None = None
+    max_windows: int | None = 8
+    input_length: int = 512
+
+    def __post_init__(self) -> None:
+        require_choice("sides", self.sides, ("both", "output", "input"))
+        require_positive(self, "learning_rate", "batch_steps", "max_windows", "input_length")
+
+    @abstractmethod
+    def side_weights(self, length: int, generator: torch.Generator) -> tuple[Arrays, Arrays]:
+        """The shared and per-series weights of one side, beside its ``gain``."""
+
+    @abstractmethod
+    def change(self, weights: Weights, values: Tensor, windows: Windows) -> Tensor:
+        """``C(Z) - Z`` for ``Z`` of shape ``(rows, time)``."""
+
+    def loss(self, forecast: Tensor, batch: Feedback) -> Tensor:
+        return squared_error(forecast, batch)
+
+    def updates(self, feedback: Feedback) -> list[Tensor]:
+        """The rows of each step: every batch that has matured, then the closing batch's first window."""
+        first = feedback.cutoff.where(feedback.latest & feedback.revealed.any(1), 2**62).min()
+        return [*matured_batches(feedback), feedback.latest & (feedback.cutoff == first)]
+
+    def rate(self, state: State, batch: Feedback) -> float:
+        return self.learning_rate
+
+    def initial_weights(self, task: Task, generator: torch.Generator) -> tuple[Arrays, Arrays]:
+        shared, per_series = Arrays(), Arrays()
+        for side, length in self._lengths(task).items():
+            common, own = self.side_weights(length, generator)
+            shared |= prefixed(side, common)
+            per_series |= prefixed(side, own | {"gain": torch.full((1,), self.initial_gain)})
+        return shared, per_series
+
+    def forecast(self, weights: Weights, windows: Windows) -> Tensor:
+        def calibrate(side: str, values: Tensor) -> Tensor:
+            bounded = values.nan_to_num().clamp(-ERROR_LIMIT, ERROR_LIMIT)
+            return values + self.change(weights.within(side), bounded, windows)
+
+        lengths, forecast = self._lengths(windows.task), windows.frozen
+        if "input" in lengths:
+            forecast = windows.base(calibrate("input", windows.context(lengths["input"])))
+        return calibrate("output", forecast) if "output" in lengths else forecast
+
+    def learn(self, state: State, feedback: Feedback) -> None:
+        for batch in thinned(feedback, self.updates(feedback), self.max_windows):
+            descend(self, state, batch, self.rate(state, batch), self.weight_decay, self.loss)
+
+    def period(self, windows: Windows) -> int:
+        return self.batch_steps or dominant_period(windows.context(self._input_length(windows.task)))
+
+    def rows_per_pass(self, task: Task) -> int:
+        return task.rows_per_batch(self._input_length(task))
+
+    def describe(self, task: Task) -> str:
+        if self.sides != "output" and not task.differentiable:
+            sides = "output side only: no gradient reaches the base's input"
+        else:
+            sides = "both sides" if self.sides == "both" else f"{self.sides} side"
+        return f"{type(self).__name__} ({sides})"
+
+    def _input_length(self, task: Task) -> int:
+        return min(task.context_length, self.input_length)
+
+    def _lengths(self, task: Task) -> dict[str, int]:
+        """The window length of each side in use."""
+        if self.sides == "output" or not task.differentiable:
+            return {"output": task.horizon}
+        lengths = {"input": self._input_length(task), "output": task.horizon}
+        return lengths if self.sides == "both" else {"input": lengths["input"]}

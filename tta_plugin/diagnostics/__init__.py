@@ -1,0 +1,1 @@
+"""Whether adapting helps, and why."""
