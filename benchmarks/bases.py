@@ -10,6 +10,7 @@ from tta_plugin.backbones import as_backbone
 
 from .cache import Cached
 from .data import Panel
+from .networks import NETWORKS, trained
 from .ols import OLS
 
 PRETRAINED = ("chronos-bolt-tiny", "chronos-bolt-small", "chronos-2")
@@ -28,8 +29,8 @@ def pretrained(name: str) -> Cached:
 
 
 def load(name: str, panel: Panel, context_length: int, horizon: int) -> Any:
-    return (
-        OLS(panel.values[:, : panel.train_end], context_length, horizon)
-        if name == "ols"
-        else pretrained(name)
-    )
+    if name == "ols":
+        return OLS(panel.values[:, : panel.train_end], context_length, horizon)
+    if name == "timesfm-2.5":
+        return "google/timesfm-2.5-200m-pytorch"
+    return trained(name, panel, context_length, horizon) if name in NETWORKS else pretrained(name)

@@ -108,9 +108,9 @@ def bitbrains(validation: bool) -> Panel:
     return _panel(wide, "5min", 7 * 288, rescale=False)
 
 
-def solar() -> Panel:
-    """The last fifth of every sixth plant."""
-    wide = read("solar_137_tail.parquet").set_index("date").iloc[:, ::6]
+def solar(every: int = 6) -> Panel:
+    """The last fifth of every sixth plant, by default."""
+    wide = read("solar_137_tail.parquet").set_index("date").iloc[:, ::every]
     return _panel(wide, "10min", len(wide) // 5)
 
 

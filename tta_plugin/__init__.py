@@ -19,7 +19,8 @@ if TYPE_CHECKING:
         HistoryRidge,
         ResidualRidge,
     )
-    from .backtesting import BacktestResult, backtest
+    from .backtesting import backtest
+    from .diagnostics.result import BacktestResult
     from .io.store import StateError
     from .predictor import TTAPredictor
 
@@ -44,7 +45,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BacktestResult": "backtesting",
+    "BacktestResult": "diagnostics.result",
     "StateError": "io.store",
     "TTAPredictor": "predictor",
     "backtest": "backtesting",

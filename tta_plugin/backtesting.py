@@ -1,7 +1,9 @@
 """Rolling evaluation: the frozen and the adapted forecast, side by side."""
 
 import copy
-from dataclasses import dataclass, field
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,28 +11,19 @@ import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
+from .adapters import AdapterChoice
+from .backbones.metered import Metered
+from .backbones.seasonal import repeat_season
+from .diagnostics.result import ADAPTED, BASE, NAIVE, BacktestResult
+from .diagnostics.scoreboard import Scoreboard, Truth
 from .io.reader import Source
 from .predictor import TTAPredictor
-from .scores import Scores, seasonal_errors, values_at
 from .stream.feed import Feed
 from .stream.issued import Collector, Issued, Status
 from .stream.loop import Stream
 from .stream.settings import require_count
 
 DEFAULT_SHARE = 0.2
-
-
-@dataclass(frozen=True)
-class BacktestResult:
-    metrics: pd.DataFrame
-    """Rows ``base`` and ``adapted``; columns ``mse``, ``mae``, ``mase``, ``wql`` and ``coverage``."""
-    predictor: TTAPredictor
-    """The copy that ran, which has seen all the data and is ready to deploy."""
-    forecasts: pd.DataFrame | None = field(repr=False)
-    """If kept: the columns of ``predict_df`` and the actuals."""
-
-    def __repr__(self) -> str:
-        return f"{self.predictor!r}\n{self.metrics.to_string(float_format='{:.5g}'.format)}"
 
 
 def backtest(
@@ -41,6 +34,7 @@ def backtest(
     start: Any = None,
     step: int | None = None,
     keep_forecasts: bool = False,
+    compare: Sequence[AdapterChoice] | Mapping[str, AdapterChoice] = (),
     progress: bool | None = None,
 ) -> BacktestResult:
     """Forecast from rolling cutoffs, learning as the actuals arrive, on a copy of the predictor.
@@ -48,7 +42,7 @@ def backtest(
     Parameters
     ----------
     data
-        Whole series: a long frame or a GluonTS data set.
+        Whole series: a frame or a GluonTS data set.
     n_windows
         Windows per series: the last ones, or the first ones from ``start``.
     start
@@ -57,49 +51,126 @@ def backtest(
         Steps between cutoffs; by default the horizon.
     keep_forecasts
         Whether to keep every forecast. The scores are streamed and need no memory.
+    compare
+        Further adapters, as a list or by name, to run from scratch on the same frozen forecasts.
     progress
         Whether to show a progress bar; by default, in a terminal or notebook.
     """
     for name, count in (("n_windows", n_windows), ("step", step)):
         if count is not None:
             require_count(name, count)
+    rivals = {name: predictor._with_adapter(choice) for name, choice in _named(compare).items()}
     predictor = copy.copy(predictor)  # calls replace the stream, so the copy shares nothing that changes
-    source, settings = predictor._read(data), predictor.settings
-    with predictor._transaction(source) as (stream, feed):
-        horizon = stream.task.horizon
-        feed = _rolling(stream, source, feed.in_row_order(), n_windows, start, step)
-        requests = feed.requests
-        errors = seasonal_errors(feed, source.grid.metric_season)
-        scores = {name: Scores(settings.levels, settings.quantile_levels) for name in ("base", "adapted")}
-        collector = Collector(len(requests), settings)
+    source = predictor._read(data)
+    with predictor._transaction(source) as (stream, whole):
+        feed = _rolling(stream, source, whole.in_row_order(), n_windows, start, step)
+        total, hidden = len(feed.requests) * (1 + len(rivals)), None if progress is None else not progress
+        with (
+            tqdm(total=total, desc="backtest", unit="window", disable=hidden) as bar,
+            closing(Metered(stream.base, keeps=bool(rivals))) as base,
+        ):
+            runs = _Runs(stream, feed, base, bar, keep_forecasts)
+            runs.run(ADAPTED, stream)
+            for name, rival in rivals.items():
+                with rival._transaction(source, stream.task.horizon, commit=False) as (other, _):
+                    runs.run(name, other)
+        stream.update(feed)
+        return runs.result(predictor, source)
 
-        def actuals(rows: np.ndarray | slice) -> np.ndarray:
-            return values_at(
-                feed, requests.series[rows, None], requests.cutoff[rows, None] + np.arange(1, horizon + 1)
-            )
+
+class _Runs:
+    """Scores each stream's forecasts of one feed; with the first, also the base and the control."""
+
+    def __init__(self, stream: Stream, feed: Feed, base: Metered, bar: tqdm, keep: bool) -> None:
+        self.stream, self.feed, self.base, self.bar = stream, feed, base, bar
+        self.truth, self.horizon = Truth(feed, stream.memory.archive.grid.metric_season), stream.task.horizon
+        self.boards = {name: self._board() for name in (BASE, NAIVE)}
+        self.collector = Collector(len(feed.requests), stream.settings) if keep else None
+        self.seconds: dict[str, float] = {}
+        self.statuses, self.weights = np.zeros(len(Status), np.int64), dict[int, list[float]]()
+
+    def run(self, name: str, stream: Stream) -> None:
+        board, scoring = self.boards.setdefault(name, self._board()), 0.0
 
         def score(rows: np.ndarray, issued: Issued) -> None:
-            actual, error = (
-                torch.as_tensor(array, device=issued.mean.device) for array in (actuals(rows), errors[rows])
-            )
+            nonlocal scoring
+            began = time.perf_counter()
+            actual = stream.memory.tensor(self.truth.around(rows, 1, self.horizon))
             actual[issued.status == Status.BASE_FAILED] = torch.nan
-            scores["base"].add(issued.base_mean, issued.base_quantiles, actual, error)
-            scores["adapted"].add(issued.mean, issued.quantiles, actual, error)
-            if keep_forecasts:
-                collector(rows, issued)
-            bar.update(len(rows))
+            board.add(rows, issued.mean, issued.quantiles, actual)
+            if stream is self.stream:
+                self._observe(rows, issued, actual)
+            self.bar.update(len(rows))
+            scoring += time.perf_counter() - began
 
-        hidden = None if progress is None else not progress
-        with tqdm(total=len(requests), desc="backtest", unit="window", disable=hidden) as bar:
-            stream.forecast(feed, score)
-            stream.update(feed)
-    forecasts = None
-    if keep_forecasts:
-        columns = collector.columns | {"actual": actuals(slice(None))}
-        forecasts = source.layout.table(feed, source.grid, columns, settings.quantile_levels)
-    return BacktestResult(
-        pd.DataFrame({name: part.result() for name, part in scores.items()}).T, predictor, forecasts
-    )
+        began = time.perf_counter() - self.base.seconds
+        stream.forecast(self.feed, score, source=self.base)
+        self.seconds[name] = time.perf_counter() - self.base.seconds - scoring - began
+
+    def result(self, predictor: TTAPredictor, source: Source) -> BacktestResult:
+        feed, grid, zone = self.feed, source.grid, source.layout.zone
+        columns, forecasts = dict[str, np.ndarray](), None
+        if self.collector is not None:
+            columns = self.collector.columns | {"actual": self.truth.around(slice(None), 1, self.horizon)}
+            forecasts = source.layout.table(feed, grid, columns, predictor.settings.quantile_levels)
+        steps, moment = np.unique(feed.requests.cutoff, return_inverse=True)
+        cutoffs = grid.stamps(steps, np.full(len(steps), feed.phase.min()), zone)
+        weighed = cutoffs[np.searchsorted(steps, list(self.weights))]
+        return BacktestResult(
+            predictor,
+            forecasts,
+            pd.Series({BASE: self.base.seconds} | self.seconds),
+            pd.Series(self.statuses, [status.label for status in Status]),
+            pd.DataFrame(self.weights.values(), weighed, [*self.stream.corrector.names, BASE]),
+            {name: self.boards[name] for name in (BASE, *self.seconds, NAIVE)},
+            cutoffs,
+            moment,
+            int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
+            self._last_windows(),
+            columns,
+        )
+
+    def _board(self) -> Scoreboard:
+        return Scoreboard(self.stream.corrector.tally.scorer, self.truth, self.horizon)
+
+    def _observe(self, rows: np.ndarray, issued: Issued, actual: torch.Tensor) -> None:
+        stream, season = self.stream, self.stream.task.season
+        self.boards[BASE].add(rows, issued.base_mean, issued.base_quantiles, actual)
+        past = stream.memory.tensor(self.truth.around(rows, 1 - season, 0))
+        if past.isnan().any():
+            past = stream.memory.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
+        naive = repeat_season(past, season, self.horizon)
+        self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(issued.quantiles), actual)
+        self.statuses += np.bincount(issued.status.cpu().numpy(), minlength=len(Status))
+        self.weights[int(self.feed.requests.cutoff[rows[0]])] = stream.corrector.shares(
+            stream.memory.roster.started
+        )
+        if self.collector is not None:
+            self.collector(rows, issued)
+
+    def _last_windows(self) -> dict[str, np.ndarray]:
+        """Each series' last forecast and the actuals around it."""
+        memory, scorer, series = self.stream.memory, self.boards[BASE].scorer, self.feed.requests.series
+        last = np.searchsorted(series, np.arange(len(self.feed.keys)), "right") - 1
+        latest = memory.latest.recall(memory.tensor(memory.roster.find(self.feed.keys)))
+        interval = [scorer.low, scorer.high]
+        columns = {BASE: latest.base_mean, f"{BASE} interval": latest.base_quantiles[..., interval]}
+        columns |= {ADAPTED: latest.mean, f"{ADAPTED} interval": latest.quantiles[..., interval]}
+        actual = self.truth.around(last, 1 - max(2 * self.horizon, 24), self.horizon)
+        return {name: column.cpu().numpy() for name, column in columns.items()} | {"actual": actual}
+
+
+def _named(choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice]) -> Mapping[str, AdapterChoice]:
+    if not isinstance(choices, Mapping):
+        listed = [choices] if isinstance(choices, str) else choices
+        choices = {choice if isinstance(choice, str) else type(choice).__name__: choice for choice in listed}
+        if len(choices) < len(listed):
+            raise ValueError(
+                "Two compared adapters have one name: pass compare as a dict of names and adapters."
+            )
+    if taken := {BASE, ADAPTED, NAIVE} & set(choices):
+        raise ValueError(f"The name {taken.pop()!r} is taken: choose another for the compared adapter.")
+    return choices
 
 
 def _rolling(

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,7 +20,7 @@ from .backbones import Backbone, as_backbone
 from .backbones.runner import Runner, context_for
 from .combine.bounds import Bounds
 from .covariates import Covariates
-from .diagnostics import retrieval
+from .diagnostics import live, retrieval
 from .grid import Grid
 from .io import saving
 from .io.frames import Columns
@@ -175,6 +176,12 @@ class TTAPredictor(Predictor):
             return [type(adapter).__name__ for adapter in self.settings.adapters]
         return [adapter.describe(self._stream.task) for adapter in self.settings.adapters]
 
+    @property
+    def ids(self) -> list[Hashable]:
+        """The series that it holds."""
+        keys = () if self._stream is None else self._stream.memory.roster.keys
+        return list(dict.fromkeys(key.id for key in keys if key is not None))
+
     def __repr__(self) -> str:
         return (
             f"TTAPredictor(base={saving.name_of(self.base)}, adapter=[{', '.join(self.adapters) or 'none'}])"
@@ -239,7 +246,7 @@ class TTAPredictor(Predictor):
             if not len(feed.requests):
                 raise ValueError("There is nothing to forecast: the frame has no rows and no ids are named.")
             collector = Collector(len(feed.requests), self.settings)
-            stream.forecast(feed, collector, handed_in=handed)
+            stream.forecast(feed, collector, source=handed and stream.base.with_backbone(handed))
             if handed is None:
                 stream.memory.require_future(feed)
             stream.update(others)
@@ -282,11 +289,18 @@ class TTAPredictor(Predictor):
             self._stream = stream
         return self
 
+    def report(self) -> live.Report:
+        """The running errors of the base and the adapted forecast, the weights, and the fallback counts."""
+        if self._stream is None:
+            raise ValueError("There is nothing to report: this predictor has seen no data.")
+        with torch.inference_mode(False), torch.no_grad():
+            return live.report(copy.deepcopy(self._stream))
+
     def neighbours(self, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
         """The records that RACE finds for the latest forecast of these series, by default all.
 
         One row per series and neighbour, nearest first: its id as text, its cutoff, its distance, whether it
-        was ``kept`` by the screening, and the ``correction`` that it suggests on average, in the series' units.
+        was ``kept`` by the screening, and the ``correction`` that it suggests on average.
         """
         return retrieval.neighbours(self._stream, None if ids is None else _as_list(ids))
 
@@ -347,6 +361,12 @@ class TTAPredictor(Predictor):
         if horizon is None:
             raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
         return horizon
+
+    def _with_adapter(self, adapter: AdapterChoice) -> Self:
+        """A new predictor with the same base, which is not loaded again."""
+        other = copy.copy(self).reset()
+        other.settings = replace(self.settings, adapters=as_adapters(adapter))
+        return other
 
     def _read(self, data: Any) -> Source:
         return self._reader.whole_series(data, self._stream, self._backbone.covariates)

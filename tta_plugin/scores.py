@@ -1,68 +1,59 @@
-"""Forecast errors, summed as they stream by. The definitions are those of ``gluonts.ev``."""
+"""Forecast errors as terms that can be summed in any grouping. The definitions are those of ``gluonts.ev``."""
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from .stream.feed import Feed
+TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
+COUNT, SQUARED, ABSOLUTE = range(3)
 
 
-class Scores:
-    """The running errors of one forecaster."""
+class Scorer:
+    """For quantiles at ``levels``, of which ``scored`` count in the pinball loss."""
 
-    def __init__(self, levels: tuple[float, ...], scored_levels: tuple[float, ...]) -> None:
-        self.scored = [levels.index(level) for level in scored_levels]
-        self.levels = torch.tensor(scored_levels, dtype=torch.float64)
-        self.median, self.interval = levels.index(0.5), [levels.index(0.1), levels.index(0.9)]
-        self.sums = torch.zeros(9, dtype=torch.float64)
+    def __init__(self, levels: tuple[float, ...], scored: tuple[float, ...]) -> None:
+        self.levels = torch.tensor(levels, dtype=torch.float64)
+        self.shares = torch.tensor([(level in scored) / len(scored) for level in levels], dtype=torch.float64)
+        self.low, self.median, self.high = (levels.index(level) for level in (0.1, 0.5, 0.9))
 
-    def add(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> None:
-        """Score ``(rows, horizon)`` where ``actual`` is not NaN. ``seasonal_error`` is ``(rows,)``."""
-        known = ~actual.isnan()
-        scalable = known & (seasonal_error > 0)[:, None]
-        low, high = quantiles[..., self.interval].unbind(-1)
-        absolute = (actual - quantiles[..., self.median]).abs()
-        misses = actual[..., None] - quantiles[..., self.scored]
-        pinball = (misses * self.levels.to(misses.device) - misses.clamp(max=0)).mean(-1)
-        terms = (
+    def terms(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> Tensor:
+        """``(terms, rows, horizon)``, zero where ``actual`` is NaN. ``seasonal_error`` is ``(rows,)``."""
+        known, shares, levels = ~actual.isnan(), self.shares.to(actual.device), self.levels.to(actual.device)
+        low, median, high = (quantiles[..., index] for index in (self.low, self.median, self.high))
+        miss = actual - median
+        if quantiles.stride(-1) == 0:  # one value at all levels
+            pinball = miss * (shares @ levels) - miss.clamp(max=0)
+        else:
+            misses = actual[..., None] - quantiles
+            pinball = misses @ (shares * levels) - misses.clamp_(max=0) @ shares
+        inverse = (1 / seasonal_error[:, None]).nan_to_num(0.0, 0.0)
+        terms = actual.new_empty(len(TERMS), *actual.shape)
+        terms[0], terms[1], terms[2], terms[3], terms[4] = (
             known,
-            (actual - mean).square(),
-            absolute,
+            (actual - mean).square_(),
+            miss.abs_(),
             pinball,
             actual.abs(),
+        )
+        terms[5], terms[6], terms[7], terms[8] = (
             (low <= actual) & (actual <= high),
             high > low,
+            inverse > 0,
+            miss * inverse,
         )
-        sums = [torch.where(known, term, 0).sum(dtype=torch.float64) for term in terms]
-        sums += [
-            scalable.sum(dtype=torch.float64),
-            torch.where(scalable, absolute / seasonal_error[:, None], 0).sum(),
-        ]
-        self.sums += torch.stack(sums).cpu()
+        return terms if known.all() else terms.masked_fill_(~known, 0)
 
-    def result(self) -> dict[str, float]:
-        count, squared, absolute, pinball, size, covered, intervals, scalable, scaled = self.sums
-        return {
-            "mse": float(squared / count),
-            "mae": float(absolute / count),
-            "mase": float(scaled / scalable),
-            "wql": float(2 * pinball / size),
-            "coverage": float(covered / count) if intervals else float("nan"),
+
+def metrics(sums: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:
+    """The metrics of each row of summed terms, ``(n, terms)``."""
+    total = pd.DataFrame(sums, index, TERMS)
+    return pd.DataFrame(
+        {
+            "mse": total["squared"] / total["count"],
+            "mae": total["absolute"] / total["count"],
+            "mase": total["scaled"] / total["scalable"],
+            "wql": 2 * total["pinball"] / total["size"],
+            "coverage": (total["covered"] / total["count"]).where(total["intervals"] > 0),
         }
-
-
-def values_at(feed: Feed, series: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The feed's values at these series and steps, NaN where it has none."""
-    row = feed.rows_through(series, step) - 1
-    return np.where((row >= feed.offsets[series]) & (feed.step[row] == step), feed.value[row], np.nan)
-
-
-def seasonal_errors(feed: Feed, season: int) -> np.ndarray:
-    """For each request, the mean absolute change over one season in the history up to its cutoff."""
-    change = pd.Series(np.abs(feed.value - values_at(feed, feed.series, feed.step - season)))
-    total, count = (
-        part.groupby(feed.series).cumsum().to_numpy() for part in (change.fillna(0), change.notna())
     )
-    last = feed.requests.end - 1
-    return total[last] / np.maximum(count[last], 1)

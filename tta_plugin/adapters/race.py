@@ -76,7 +76,7 @@ class RACE(Retriever):
         return Proposal(windows.frozen + torch.cat(corrections))
 
     def learn(self, state: State, feedback: Feedback) -> None:
-        """Shelve the matured windows, at most eight to a horizon, and first make the gate's examples of them."""
+        """Shelve the matured windows, at most eight to a horizon, after noting them for the gate."""
         stride = max(1, feedback.task.horizon // 8)
         spaced = feedback.cutoff // stride > (feedback.cutoff - feedback.gap) // stride
         for rows in (

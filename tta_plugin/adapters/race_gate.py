@@ -91,7 +91,7 @@ def train_if_due(state: State, least: int, task: Task) -> None:
 
 
 def train(features: np.ndarray, gain: np.ndarray, cutoff: np.ndarray, horizon: int) -> Gate:
-    """Fit on the first 60% of the examples, choose the depth on the next 20%, and the threshold on the rest."""
+    """Fit on the first 60%, choose the depth on the next 20%, and the threshold on the rest."""
     xgboost = _xgboost()
     fit, select, calibrate = np.split(np.arange(len(gain)), [int(0.6 * len(gain)), int(0.8 * len(gain))])
     # A horizon is left out between the parts, where their targets overlap.

@@ -12,7 +12,7 @@ from .windows import Windows
 
 @dataclass(frozen=True, kw_only=True)
 class TAFAS(Calibrator):
-    """A ``Calibrator`` with ``C(z) = z + tanh(gain_c) * (W_c z + b_c)``. If ``shared``, all have one ``W``."""
+    """A ``Calibrator`` with ``C(z) = z + tanh(gain_c) * (W_c z + b_c)``. ``shared`` keeps one ``W``."""
 
     shared: bool = False
 

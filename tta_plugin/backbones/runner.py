@@ -41,6 +41,9 @@ class Runner:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
         return self  # nothing here is learned, and the weights are large
 
+    def with_backbone(self, backbone: Backbone) -> "Runner":
+        return Runner(backbone, self.horizon, self.context_length, self.levels, self.channels)
+
     @cached_property
     def differentiable(self) -> bool:
         return self.backbone.has_gradient(self.context_length, self.channels)

@@ -12,9 +12,13 @@ class SeasonalNaive(Backbone):
     two_sided = True
 
     def forecast(self, contexts: Contexts) -> Forecast:
-        values, season = contexts.values, contexts.season
+        return Forecast(repeat_season(contexts.values, contexts.season, contexts.horizon))
+
+
+def repeat_season(values: torch.Tensor, season: int, horizon: int) -> torch.Tensor:
+    cycle = last_columns(values, season)
+    if cycle.isnan().any():
         padded = last_columns(values, values.shape[1] + -values.shape[1] % season)
         by_phase = padded.unflatten(1, (-1, season)).transpose(1, 2)
-        last_value = fill_gaps(values)[:, -1:]
-        cycle = torch.where(by_phase.isnan().all(-1), last_value, fill_gaps(by_phase)[..., -1])
-        return Forecast(cycle[:, torch.arange(contexts.horizon) % season])
+        cycle = torch.where(by_phase.isnan().all(-1), fill_gaps(values)[:, -1:], fill_gaps(by_phase)[..., -1])
+    return cycle.repeat(1, -(-horizon // season))[:, :horizon]

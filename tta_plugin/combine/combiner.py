@@ -53,6 +53,12 @@ class Combiner:
         """``(..., 2)``: the deviations of the normals that match the outer deciles, below and above."""
         return quantiles[..., [self.low, self.middle, self.high]].diff() / self.normal[self.high]
 
+    def shares(self, slot: Tensor) -> Tensor:
+        """``(adapters,)``: their weights in the mean, averaged over these series and the leads."""
+        record, count = self.guard.record, self.guard.adapters
+        weights = record.fit(slot).mean(0)[record.block, MEAN, :count].mean(0).nan_to_num()
+        return weights if self.guarded else torch.ones_like(weights) / max(count, 1)
+
     def combine(self, slot: Tensor, base: Tensor, proposals: Sequence[Proposal]) -> Combined:
         """From the base's sorted quantiles and the proposals. Where one is not finite, the base stands."""
         count, centre = len(proposals), base[..., self.middle, None]

@@ -91,7 +91,7 @@ class Guard:
     def _refit(self, slots: Tensor) -> None:
         pooled, own = self.record.state["pooled_sums"].double(), self.record.state["sums"][slots].double()
         prior = torch.zeros_like(self.record.state["pooled_fit"][0], dtype=torch.float64)
-        prior[:WIDTH, : self.adapters], prior[WIDTH, BASE] = 0.7 / self.adapters, 1
+        prior[:WIDTH, : self.adapters], prior[WIDTH, BASE] = 0.7 / max(self.adapters, 1), 1
         blocks = []
         for sums in pooled[:, SLOW]:
             blocks.append(prior := _fit(sums, prior, POOL_PRIORS[SLOW]))

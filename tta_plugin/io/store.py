@@ -37,7 +37,7 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         if replaces is not None and (folder / HEADER).exists():
-            found = _read_header(folder)["revision"]
+            found = read_header(folder)["revision"]
             if found not in (replaces, revision):
                 raise StateError(
                     f"{folder} holds a state that this predictor did not load or save: another writer has "
@@ -56,7 +56,7 @@ def read(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if not (folder / HEADER).exists():
         raise FileNotFoundError(f"{folder} holds no saved state: it has no {HEADER}.")
     with locked(folder):
-        header = _read_header(folder)
+        header = read_header(folder)
         path = folder / Path(header["arrays"]).name
         content = path.read_bytes() if path.exists() else b""
     if _digest(content) not in path.name:
@@ -64,7 +64,7 @@ def read(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     return safetensors.numpy.load(content), header
 
 
-def _read_header(folder: Path) -> dict[str, Any]:
+def read_header(folder: Path) -> dict[str, Any]:
     damaged = f"{folder / HEADER} is damaged. Restore the folder from a backup."
     try:
         header = json.loads((folder / HEADER).read_bytes())

@@ -9,12 +9,14 @@ from ..adapters import Adapter, Proposal, Task, Windows
 from ..backbones import Forecast
 from ..combine.bounds import apply_bounds
 from ..combine.combiner import Combiner
+from ..scores import Scorer
 from ..state import State
 from .history import MIN_OBSERVATIONS
 from .issued import Issued, Status
 from .memory import Memory
 from .schedule import Schedule
 from .settings import Settings
+from .tally import Tally
 
 
 class Corrector:
@@ -26,6 +28,7 @@ class Corrector:
         self.combiner = Combiner(
             task.horizon, task.levels, len(self.adapters), settings.guard, settings.calibrate, memory.device
         )
+        self.tally = Tally(Scorer(task.levels, settings.quantile_levels), memory.device)
         self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
         self.review_period = max(4, min(task.horizon, 12), task.horizon // 4) if self.adapters else 512
 
@@ -35,7 +38,18 @@ class Corrector:
 
     def states(self) -> dict[str, State]:
         states = {f"adapter{index}": state for index, state in enumerate(self.adapter_states)}
-        return states | self.combiner.states()
+        return states | self.combiner.states() | {"tally": self.tally.state}
+
+    @property
+    def names(self) -> list[str]:
+        """The adapters' short names, numbered where they repeat."""
+        names = [type(adapter).__name__ for adapter in self.adapters]
+        return [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+    def shares(self, slots: Tensor) -> list[float]:
+        """The weight of each adapter, then of the base, in these series' means; averaged over series and leads."""
+        shares = self.combiner.shares(slots).tolist()
+        return [*shares, 1 - sum(shares)]
 
     def welcome(self, slots: Tensor) -> None:
         """Scale new series, and let the adapters study the history that they come with."""
@@ -53,7 +67,7 @@ class Corrector:
                 if learner < len(self.adapters):
                     self._teach(learner)
                 elif self.adapters:
-                    self._review()
+                    self.review()
         return due[-1]
 
     def open_batches(self, windows: Windows) -> None:
@@ -66,8 +80,8 @@ class Corrector:
                     step, self.adapters[learner].period(windows) if is_adapter else self.review_period
                 )
 
-    def issue(self, windows: Windows, base: Forecast) -> Issued:
-        """Propose, guard, calibrate, bound and record."""
+    def issue(self, windows: Windows, base: Forecast, scored: bool) -> Issued:
+        """Propose, guard, calibrate, bound and record. The tally counts the errors of ``scored`` windows."""
         base_quantiles = base.quantiles
         if base_quantiles is None:
             base_quantiles = base.mean[..., None].expand(-1, -1, len(self.task.levels))
@@ -90,19 +104,26 @@ class Corrector:
         )
         proposals = [self._propose(index, windows) for index in range(len(self.adapters))]
         combined = self.combiner.combine(windows.slot, offsets, proposals)
-        batches = [schedule.batch for schedule in self.schedules]
-        self.memory.ledger.record(windows, batches, combined.offers, combined.uncalibrated)
 
         mean = base.mean + scale * combined.mean
         quantiles = (ordered + scale[..., None] * (combined.quantiles - offsets)).sort().values
         never_negative = self.memory.history["negative_since"][windows.slot] > windows.cutoff
-        return Issued(
+        issued = Issued(
             apply_bounds(mean, base.mean, self.settings.bounds, never_negative),
             apply_bounds(quantiles, ordered, self.settings.bounds, never_negative),
             base.mean,
             base_quantiles,
             self._status(windows, failed, corrected=combined.mean.ne(0).any(1)),
         )
+        self.memory.ledger.record(
+            windows,
+            [schedule.batch for schedule in self.schedules],
+            offers=combined.offers,
+            quantiles=combined.uncalibrated,
+            scored=usable & scored,
+            issued=self.tally.pack(windows, issued),
+        )
+        return issued
 
     def forget(self, slots: Tensor) -> None:
         """Let the adapters drop what the remaining series learned about these."""
@@ -120,10 +141,14 @@ class Corrector:
                 adapter.learn(state, feedback)
         adapter.study(state, memory.series(memory.roster.started))
 
-    def _review(self) -> None:
-        """Score the proposals, refresh the scales, and drop what can no longer be learned from."""
+    def review(self, weigh: bool = True) -> None:
+        """Score forecasts and proposals, refresh the scales, and drop what can no longer be learned from."""
         memory = self.memory
         feedback, rows = memory.collect(len(self.adapters), self.schedules[-1].batch, whole_batches=False)
+        if (scored := memory.ledger["scored"][rows]).any():
+            self.tally.score(feedback[scored], memory.ledger["issued"][rows[scored]])
+        if not weigh:
+            return
         if len(feedback):
             self.combiner.learn(feedback, memory.ledger["offers"][rows], memory.ledger["quantiles"][rows])
         slots = memory.roster.started

@@ -33,6 +33,8 @@ class Ledger:
                 "spread": torch.zeros(horizon, 2),
                 "offers": torch.zeros(horizon, 3, adapters + 2),
                 "quantiles": torch.zeros(horizon, levels),
+                "scored": torch.tensor(False),
+                "issued": torch.zeros(horizon, 2 * levels + 1, dtype=torch.half),
                 # For each learner:
                 "batch": torch.zeros(learners, dtype=torch.long),
                 "leads_seen": torch.zeros(learners, dtype=torch.long),
@@ -44,11 +46,11 @@ class Ledger:
     def __getitem__(self, name: str) -> Tensor:
         return self.rows[name]
 
-    def record(self, windows: Windows, batch: list[int], offers: Tensor, quantiles: Tensor) -> None:
+    def record(self, windows: Windows, batch: list[int], **columns: Tensor) -> None:
         """Keep the first window of each series in every ``stride`` steps."""
         slot, cutoff = windows.slot, windows.cutoff
         kept = (cutoff // self.stride > self._previous(slot, cutoff) // self.stride).nonzero()[:, 0]
-        columns = {
+        columns |= {
             "slot": slot,
             "cutoff": cutoff,
             "visible": windows._visible,
@@ -57,8 +59,6 @@ class Ledger:
             "scale": windows._scale,
             "frozen": windows.frozen,
             "spread": windows.spread,
-            "offers": offers,
-            "quantiles": quantiles,
         }
         rows = self._free_rows(len(kept))
         for name, column in columns.items():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..adapters import Task, Windows
 from ..arrays import NEVER, ranges
-from ..backbones import Backbone, Forecast
+from ..backbones import Forecast
 from ..backbones.runner import Runner
 from ..combine.samples import move_samples
 from ..covariates import Covariates
@@ -66,15 +66,10 @@ class Stream:
             earliest = np.maximum(earliest, earliest[earliest <= last].max())
         return feed.rolling(earliest, last, step)
 
-    def forecast(
-        self, feed: Feed, sink: Sink, samples: bool = False, handed_in: Backbone | None = None
-    ) -> None:
-        """Answer the feed's requests, from forecasts that were ``handed_in`` or else from the base."""
+    def forecast(self, feed: Feed, sink: Sink, samples: bool = False, source: Runner | None = None) -> None:
+        """Answer the feed's requests, with frozen forecasts from ``source``: by default, the base."""
         self.memory.require_in_time(feed)
-        base = self.base
-        if handed_in is not None:
-            base = Runner(handed_in, base.horizon, base.context_length, base.levels, base.channels)
-        self._run(feed, sink, "live", base, samples)
+        self._run(feed, sink, "live", source or self.base, samples)
 
     def fit(self, feed: Feed) -> None:
         """Answer the feed's requests as prior knowledge: with no warm-up, and learning all at the end."""
@@ -147,10 +142,15 @@ class Stream:
         self.corrector.open_batches(self._windows(slots, head, mode))
 
     def _issue(self, windows: Windows, base: Forecast, mode: Mode) -> Issued:
-        issued, roster = self.corrector.issue(windows, base), self.memory.roster
+        roster, latest, tally = self.memory.roster, self.memory.latest, self.corrector.tally
+        issued = self.corrector.issue(windows, base, scored=mode == "live")
+        if mode == "live":
+            replaced = windows.slot[latest["cutoff"][windows.slot] == windows.cutoff]
+            tally.count(replaced, latest["status"][replaced], sign=-1)
+            tally.count(windows.slot, issued.status)
         roster["heard"][windows.slot] = roster["age"]
         if mode != "replay":
-            self.memory.latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
+            latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
         if mode == "live":
             roster["frontier"].clamp_(min=windows.cutoff[-1])
         return issued

@@ -1,0 +1,128 @@
+"""The DBCM paper's tables under the causal protocol, at context 96. Published figures are in brackets."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from tta_plugin import DBCM
+from tta_plugin.diagnostics.shifts import add_shifts
+
+from . import bases, data
+from .cache import cell
+from .common import PUBLISHED, gain, run, show
+from .published import published_gain, published_mse
+
+Rows = Iterator[tuple[str, dict]]
+RIVALS = ("tafas", "petsa", "dynatta", "cosa", "core", "dbcm", "blend")
+SMALL_SETS = ("ETTh1", "ETTh2", "Exchange")
+ABLATIONS = [
+    {},
+    *({"sides": sides} for sides in ("output", "input")),
+    *({"components": ("shared", "low-rank", "mixer")[:count]} for count in (1, 2, 3)),
+    *({"rank": rank} for rank in (2, 64, "full")),
+    *({"mixer": mixer} for mixer in ("mlp", "attention", "uniform")),
+    *({"gate": gate} for gate in ("tanh", "relu", "silu")),
+    *({"bias": bias} for bias in ("time-channel", "time", "scalar", "none")),
+]
+
+
+def measure(base: str, dataset: str, horizon: int, step: int, adapter: str, intensity: float = 0) -> dict:
+    """The blend with its defaults, and any other adapter as published."""
+    panel = data.solar(every=1) if dataset == "Solar" else data.standard(dataset)
+    model = bases.load(base, panel, 96, horizon)
+    if intensity:
+        before, test = np.split(panel.values, [panel.test_start], 1)
+        panel = replace(panel, values=np.hstack([before, add_shifts(test, intensity)]))
+    options = {} if adapter == "blend" else PUBLISHED
+    return run(panel, model, adapter, horizon, step, multivariate=True, context_length=96, **options)
+
+
+def row(
+    base: str, dataset: str, horizon: int, step: int, adapters: tuple[str, ...], intensity: float = 0
+) -> dict:
+    """The frozen MSE, and each adapter's gain in %."""
+    found = {name: cell(measure, base, dataset, horizon, step, name, intensity) for name in adapters}
+
+    def beside(ours: str, theirs: float | None, digits: int) -> str:
+        return ours if theirs is None or intensity else f"{ours} ({theirs:.{digits}f})"
+
+    frozen = beside(
+        f"{found[adapters[0]]['base mse']:.4f}", published_mse(base, dataset, horizon, "frozen"), 4
+    )
+    return {"Frozen": frozen} | {
+        name: beside(f"{errors['mse gain']:.1f}", published_gain(base, dataset, horizon, name), 1)
+        for name, errors in found.items()
+    }
+
+
+def grid(args: argparse.Namespace) -> Rows:
+    """Every adapter on one linear base: six sets, four horizons."""
+    for dataset, horizon in product(args.data or data.STANDARD, args.horizon):
+        yield f"{dataset}, {horizon}", row(args.base or "ols", dataset, horizon, args.step, RIVALS)
+
+
+def networks(args: argparse.Namespace) -> Rows:
+    """DBCM and the blend on the other four backbones, at H=96."""
+    for base, dataset in product(("PatchTST", "iTransformer", "FreTS", "MICN"), args.data or SMALL_SETS):
+        yield f"{base}, {dataset}", row(base, dataset, 96, args.step, ("dbcm", "blend"))
+
+
+def foundation(args: argparse.Namespace) -> Rows:
+    """DBCM and the blend on the foundation models, at H=96."""
+    for base, dataset in product(
+        [args.base] if args.base else [*bases.PRETRAINED, "timesfm-2.5"], args.data or ["ETTh1"]
+    ):
+        yield f"{base}, {dataset}", row(base, dataset, 96, args.step, ("dbcm", "blend"))
+
+
+def solar(args: argparse.Namespace) -> Rows:
+    """Every adapter on OLS and the 137 solar plants, at H=96."""
+    yield "Solar", row("ols", "Solar", 96, args.step, RIVALS)
+
+
+def shifts(args: argparse.Namespace) -> Rows:
+    """Every adapter on OLS at H=96, with synthetic shifts added to the test period."""
+    for dataset, intensity in product(args.data or ("ETTh1", "Exchange"), (1, 4)):
+        yield f"{dataset}, intensity {intensity}", row("ols", dataset, 96, args.step, RIVALS, intensity)
+
+
+def ablated(index: int, step: int) -> dict:
+    panel = data.standard("ETTh1")
+    return run(
+        panel,
+        bases.load("ols", panel, 96, 96),
+        DBCM(**ABLATIONS[index]),
+        96,
+        step,
+        multivariate=True,
+        **PUBLISHED,
+    )
+
+
+def ablations(args: argparse.Namespace) -> Rows:
+    """DBCM's options on OLS and ETTh1, at H=96."""
+    for index, options in enumerate(ABLATIONS):
+        found = cell(ablated, index, args.step)
+        label = ", ".join(f"`{name}={value!r}`" for name, value in options.items()) or "Default"
+        yield (
+            label,
+            {"MSE": f"{found['adapted mse']:.4f}", "Gain": gain(found["adapted mse"], found["base mse"])},
+        )
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (grid, networks, foundation, solar, shifts, ablations)}
+    listing = "\n".join(f"{name}: {table.__doc__}" for name, table in tables.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", choices=list(tables))
+    parser.add_argument("--base", choices=["ols", *bases.NETWORKS, *bases.PRETRAINED, "timesfm-2.5"])
+    parser.add_argument("--data", nargs="+", choices=list(data.STANDARD))
+    parser.add_argument("--horizon", nargs="+", type=int, default=[96, 192, 336, 720])
+    parser.add_argument("--step", type=int, default=7, help="steps between forecasts; the paper's is 1")
+    args = parser.parse_args()
+    show(tables[args.table](args))

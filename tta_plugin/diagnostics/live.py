@@ -1,0 +1,76 @@
+"""The report of a predictor that is running."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+
+from ..scores import TERMS, metrics
+from ..stream.issued import Status
+from ..stream.loop import Stream
+from .wording import as_html, as_text, percent_gain
+
+FORECASTS = pd.Index(["base", "adapted"])
+
+
+@dataclass(frozen=True)
+class Report:
+    """The forecasts asked for so far, scored as issued. Warm-up and ``fit`` are not counted."""
+
+    metrics: pd.DataFrame
+    """Rows ``base`` and ``adapted``, with the columns of a backtest."""
+    recent: pd.DataFrame
+    """The same with a memory of about ten horizons: is it still helping?"""
+    by_series: pd.DataFrame
+    """Each series' ``base`` and ``adapted`` MSE, its ``gain`` and ``recent gain`` in %, and its statuses."""
+    weights: pd.Series
+    """The share of each adapter, and of the base, in the mean; averaged over series and leads."""
+    statuses: pd.Series
+    """How many forecasts had each status. All but the first two are fallbacks to the base."""
+
+    def _sections(self) -> list[tuple[str, pd.DataFrame]]:
+        return [
+            ("Errors so far", self.metrics),
+            ("Recent errors", self.recent),
+            ("Weights", self.weights.to_frame("").T),
+            ("Forecasts by status", self.statuses.to_frame("").T),
+        ]
+
+    def __repr__(self) -> str:
+        return as_text([], self._sections())
+
+    def _repr_html_(self) -> str:
+        return as_html([], self._sections())
+
+
+def report(stream: Stream) -> Report:
+    """Scores what has arrived since the last review, so pass a copy."""
+    memory, tally = stream.memory, stream.corrector.tally.state
+    weights, slots = stream.corrector.shares(memory.roster.started), memory.roster.started
+    stream.corrector.review(weigh=False)
+    sums = tally["sums"][slots].clone()
+    # The tally cannot know the unit of MASE, which is taken from the history held now.
+    season = memory.archive.grid.metric_season
+    for rows in torch.arange(len(slots), device=slots.device).split(256) if len(slots) else ():
+        values = memory.series(slots[rows]).shown().history()
+        unit = (values[:, season:] - values[:, :-season]).abs().nanmean(1)[:, None, None]
+        sums[rows, ..., TERMS.index("scaled")] *= (1 / unit).nan_to_num(0.0, 0.0)
+        sums[rows, ..., TERMS.index("scalable")] *= unit > 0
+    table, labels = sums.cpu().numpy(), [status.label for status in Status]
+    names = pd.Index([key.name for key in memory.archive.keys(slots)], tupleize_cols=False)
+    base, adapted, recent_base, recent = (
+        metrics(part, names)["mse"] for part in table.reshape(-1, 4, len(TERMS)).swapaxes(0, 1)
+    )
+    by_series = {
+        "base": base,
+        "adapted": adapted,
+        "gain": percent_gain(adapted, base),
+        "recent gain": percent_gain(recent, recent_base),
+    }
+    return Report(
+        metrics(table[:, 0].sum(0), FORECASTS),
+        metrics(table[:, 1].sum(0), FORECASTS),
+        pd.DataFrame(by_series | dict(zip(labels, tally["counts"][slots].T.cpu().numpy(), strict=True))),
+        pd.Series(weights, [*stream.corrector.names, "base"]),
+        pd.Series(tally["total counts"].cpu().numpy(), labels),
+    )

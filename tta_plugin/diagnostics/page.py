@@ -1,0 +1,51 @@
+"""A backtest as one HTML page."""
+
+import base64
+import io
+import warnings
+from importlib.resources import files
+
+import jinja2
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .plots import PICTURES, forecasts
+from .result import ADAPTED, BASE, NAIVE, BacktestResult
+from .wording import table_html
+
+LISTED_SERIES = 15
+"""At each end of the ranking."""
+
+
+def render(result: BacktestResult) -> str:
+    table = result.by_series
+    ranked = pd.concat([table["gain"], table.xs("mse", axis=1, level=1)[[BASE, ADAPTED, NAIVE]]], axis=1)
+    ranked = ranked.dropna(subset=BASE).sort_values("gain", ascending=False).rename_axis(None)
+    rankings = {"MSE by series": ranked}
+    if len(ranked) > 2 * LISTED_SERIES:
+        ranked = ranked.dropna()
+        rankings = {
+            "MSE of the series helped most": ranked[:LISTED_SERIES],
+            "MSE of the series helped least": ranked[::-1][:LISTED_SERIES],
+        }
+    template = files(__package__).joinpath("report.html").read_text("utf-8")
+    return jinja2.Template(template, autoescape=True).render(
+        result=result,
+        pictures=[
+            (title, draw.__doc__, _picture(title, result), draw is forecasts)
+            for title, draw in PICTURES.items()
+        ],
+        rankings=rankings,
+        table=table_html,
+    )
+
+
+def _picture(title: str, result: BacktestResult) -> str:
+    """An SVG in base64. Its text stays text, so the browser finds a font for any name."""
+    draw, file = PICTURES[title], io.BytesIO()
+    figure = Figure((10.4, 3) if draw is forecasts else (5.2, 3.1), layout="constrained")
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore", category=UserWarning):
+        draw(figure, result)
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,64 @@
+"""A backtest's errors, summed by series, lead and window as the forecasts stream by."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..scores import COUNT, SQUARED, TERMS, Scorer
+from ..stream.feed import Feed
+
+
+class Truth:
+    """The actuals of a feed's requests."""
+
+    def __init__(self, feed: Feed, season: int) -> None:
+        self.feed, self.requests = feed, feed.requests
+        rows = np.arange(len(feed.step))
+        change = pd.Series(np.abs(feed.value - self._at(feed.series, feed.step - season, rows - season)))
+        total, count = (
+            part.groupby(feed.series).cumsum().to_numpy() for part in (change.fillna(0), change.notna())
+        )
+        last = feed.requests.end - 1
+        self.seasonal_error = total[last] / np.maximum(count[last], 1)
+        """For each request, the mean absolute change over one season in the history up to its cutoff."""
+
+    def around(self, rows: np.ndarray | slice, first: int, last: int) -> np.ndarray:
+        """``(requests, steps)``: the values from ``first`` to ``last`` steps after each cutoff, or NaN."""
+        asked, leads = self.requests[rows], np.arange(first, last + 1)
+        return self._at(asked.series[:, None], asked.cutoff[:, None] + leads, asked.end[:, None] - 1 + leads)
+
+    def _at(self, series: np.ndarray, step: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """``row`` is where each value lies if its series has no absent rows nearby."""
+        feed = self.feed
+        begin, end = feed.offsets[series], feed.offsets[series + 1]
+        row = row.clip(begin, end - 1)
+        if (wrong := feed.step[row] != step).any():
+            row[wrong] = feed.rows_through(np.broadcast_to(series, step.shape)[wrong], step[wrong]) - 1
+            return np.where((row >= begin) & (feed.step[row] == step), feed.value[row], np.nan)
+        return feed.value[row]
+
+
+class Scoreboard:
+    """One forecaster's sums of ``scores.TERMS``."""
+
+    def __init__(self, scorer: Scorer, truth: Truth, horizon: int) -> None:
+        self.scorer, self.truth = scorer, truth
+        self.by_series = np.zeros((len(truth.feed.keys), len(TERMS)))
+        self.by_lead = np.zeros((horizon, len(TERMS)))
+        self.by_window = np.zeros((len(truth.requests), 2))
+        """The count and the squared error."""
+        self.below = np.zeros(len(scorer.levels))
+        """How many actuals lay at or below each quantile."""
+
+    def add(self, rows: np.ndarray, mean: Tensor, quantiles: Tensor, actual: Tensor) -> None:
+        unit = torch.as_tensor(self.truth.seasonal_error[rows], device=actual.device)
+        terms = self.scorer.terms(mean, quantiles, actual, unit)
+        windows = terms.sum(2).T.cpu().numpy()
+        np.add.at(self.by_series, self.truth.requests.series[rows], windows)
+        self.by_lead += terms.sum(1).T.cpu().numpy()
+        self.by_window[rows] = windows[:, [COUNT, SQUARED]]
+        if quantiles.stride(-1):
+            self.below += (
+                (actual[..., None] <= quantiles).flatten(0, 1).sum(0, dtype=torch.int32).cpu().numpy()
+            )

@@ -1,0 +1,32 @@
+"""Sentences and tables, for a terminal and for a page."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+Sections = Sequence[tuple[str, pd.DataFrame]]
+
+
+def percent_gain(error: Any, base_error: Any) -> Any:
+    return 100 * (1 - error / base_error)
+
+
+def _style(table: pd.DataFrame) -> dict[str, Any]:
+    percents = {name: "{:+.1f}".format for name in table.columns if str(name).endswith(("gain", "%"))}
+    return {"float_format": "{:.5g}".format, "formatters": percents, "na_rep": "-"}
+
+
+def table_html(table: pd.DataFrame) -> str:
+    return table.to_html(border=0, escape=True, **_style(table))
+
+
+def as_text(lines: Sequence[str], sections: Sections) -> str:
+    tables = [f"{title}\n{table.to_string(**_style(table))}" for title, table in sections]
+    return "\n\n".join(["\n".join(lines), *tables]).strip()
+
+
+def as_html(lines: Sequence[str], sections: Sections) -> str:
+    tables = [f"<h4>{escape(title)}</h4>{table_html(table)}" for title, table in sections]
+    return "".join([*(f"<p>{escape(line)}</p>" for line in lines), *tables])
