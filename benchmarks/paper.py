@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from tta_plugin import DBCM
+from tta_plugin import DBCM, TTAPredictor, backtest
 from tta_plugin.diagnostics.shifts import add_shifts
 
 from . import bases, data
@@ -113,8 +113,36 @@ def ablations(args: argparse.Namespace) -> Rows:
         )
 
 
+def channel_space(dataset: str, adapter: str) -> dict:
+    panel = data.standard(dataset)
+    predictor = TTAPredictor(bases.load("ols", panel, 96, 96), adapter, **PUBLISHED)
+    start = panel.start + panel.test_start
+    table = (
+        backtest(predictor, panel.entries(True), start=start, step=1, keep_forecasts=True).channels().table
+    )
+    found = table.loc["residuals"]
+    return {
+        "EVR@30%": 100 * found["EVR@30%"],
+        "Rank@90": found["Rank@90"],
+        adapter: table["alignment"]["corrections"],
+    }
+
+
+def channels(args: argparse.Namespace) -> Rows:
+    """The channel space of OLS's residuals at H=96, and each adapter's alignment with it."""
+    for dataset in args.data or SMALL_SETS:
+        found = {
+            key: value
+            for name in ("tafas", "petsa", "dbcm")
+            for key, value in cell(channel_space, dataset, name).items()
+        }
+        yield dataset, {key: f"{value:.3g}" for key, value in found.items()}
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (grid, networks, foundation, solar, shifts, ablations)}
+    tables = {
+        table.__name__: table for table in (grid, networks, foundation, solar, shifts, ablations, channels)
+    }
     listing = "\n".join(f"{name}: {table.__doc__}" for name, table in tables.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter

@@ -23,7 +23,7 @@ def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     def ends(table: Tensor) -> tuple[Tensor, Tensor]:
         if table.ndim == 1:
             return table[lower], table[lower + 1]
-        shape = torch.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
+        shape = np.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
         table, index = table.expand(*shape, -1), lower.expand(*shape, -1)
         return table.gather(-1, index), table[..., 1:].gather(-1, index)
 

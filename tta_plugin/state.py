@@ -1,6 +1,8 @@
 """Named arrays: the one form in which anything learned or pending is held."""
 
+import copy
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +19,10 @@ class State:
         The row that each new series starts with. ``state[name]`` stacks these rows: ``(slots, ...)``.
     """
 
+    copies_late = False
+    """Whether a copy shares the arrays until ``own`` is called. This suits a state that seldom changes."""
+    _borrowed = False
+
     def __init__(
         self, shared: Mapping[str, Tensor] | None = None, per_series: Mapping[str, Tensor] | None = None
     ) -> None:
@@ -31,6 +37,17 @@ class State:
         if name not in self.arrays:
             raise KeyError(f"{name!r} was not declared in this State; it holds {sorted(self.arrays)}.")
         self.arrays[name] = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "State":
+        twin = copy.copy(self)
+        twin.arrays, twin._borrowed = dict(self.arrays), True
+        return twin if self.copies_late else twin.own()
+
+    def own(self) -> "State":
+        """Call this before writing into the arrays of a state that ``copies_late``."""
+        if self._borrowed:
+            self.arrays, self._borrowed = {name: array.clone() for name, array in self.arrays.items()}, False
+        return self
 
     def to(self, device: torch.device) -> "State":
         self.initial_rows = {name: row.to(device) for name, row in self.initial_rows.items()}
@@ -47,5 +64,5 @@ class State:
 
     def clear(self, slots: Tensor) -> None:
         """Return these rows to their initial values."""
-        for name, row in self.initial_rows.items():
+        for name, row in self.own().initial_rows.items():
             self[name][slots] = row

@@ -92,6 +92,8 @@ class Combiner:
         return Combined(shifts[..., MEAN], issued, offers, quantiles)
 
     def learn(self, feedback: Feedback, offers: Tensor, uncalibrated: Tensor) -> None:
+        for state in self.states().values():
+            state.own()
         median = uncalibrated[..., self.middle]
         if self.guarded or self.calibrated:
             self.guard.learn(feedback, offers, median, self.spread(uncalibrated).mean(-1))

@@ -47,7 +47,7 @@ def report(stream: Stream) -> Report:
     """Scores what has arrived since the last review, so pass a copy."""
     memory, tally = stream.memory, stream.corrector.tally.state
     weights, slots = stream.corrector.shares(memory.roster.started), memory.roster.started
-    stream.corrector.review(weigh=False)
+    stream.corrector.score_pending()
     sums = tally["sums"][slots].clone()
     # The tally cannot know the unit of MASE, which is taken from the history held now.
     season = memory.archive.grid.metric_season

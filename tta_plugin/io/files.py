@@ -34,17 +34,17 @@ def read_file(path: Path, columns: Columns, spelling: Spelling) -> tuple[pd.Data
     """The table with typed columns, and the name of its time column. Rows are numbered as in the file."""
     if (size := path.stat().st_size) > LARGEST_FILE:
         raise ValueError(f"{path} has {size / 2**30:.1f} GB, but the limit is {LARGEST_FILE // 2**30} GB.")
-    if path.suffix.lower() in (".parquet", ".pq"):
-        df = pd.read_parquet(path)
+    if _is_parquet(path):
+        df, delimiter = pd.read_parquet(path), None
         df = df if isinstance(df.index, pd.RangeIndex) else df.reset_index()
     else:
-        df = _read_text(path, spelling.encoding)
+        df, delimiter = _read_text(path, spelling.encoding)
     if df.empty:
         raise ValueError(f"{path} has no rows of data.")
     time = _time_column(df, columns.time)
     if df[time].dtype == object and isinstance(df[time].iloc[0], str):
         df[time] = read_time_column(df[time], spelling.date_format, spelling.timezone)
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if delimiter is None:
         return df, time
     id = find_column(df, "id_column", columns.id)
     if "" in df and time != "":
@@ -54,14 +54,14 @@ def read_file(path: Path, columns: Columns, spelling: Spelling) -> tuple[pd.Data
     if id is not None:
         df[id] = df[id].replace("", None)
     values = [name for name in df.columns if name not in (id, time)]
-    df[values] = read_number_columns(df[values], spelling.decimal)
+    df[values] = read_number_columns(df[values], spelling.decimal, delimiter == ";")
     return df.rename(columns={"": "ds"}), time or "ds"
 
 
 def write_file(df: pd.DataFrame, path: Path) -> None:
     """Replace the file whole or not at all."""
     temporary = path.with_name(f"{path.name}.tmp")
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if _is_parquet(path):
         df.to_parquet(temporary, index=False)
     else:
         temporary.write_text(as_csv(df), "utf-8", newline="")
@@ -77,8 +77,12 @@ def as_csv(df: pd.DataFrame) -> str:
     return df.assign(**{df.columns[0]: df.iloc[:, 0].map(text)}).rename(columns=text).to_csv(index=False)
 
 
-def _read_text(path: Path, encoding: str) -> pd.DataFrame:
-    """Every cell as stripped text, below the header and without empty rows and columns."""
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def _read_text(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
+    """Every cell below the header as stripped text, without empty rows and columns; and the delimiter."""
     try:
         with path.open(encoding=encoding, newline="") as file:
             delimiter, header = _find_header(list(islice(file, 100)), path)
@@ -101,7 +105,7 @@ def _read_text(path: Path, encoding: str) -> pd.DataFrame:
     df = cells[1:].set_axis(cells.iloc[0].tolist(), axis=1)
     if df.columns.has_duplicates:
         raise ValueError(f"{path} has two columns named {df.columns[df.columns.duplicated()][0]!r}.")
-    return df.copy()
+    return df.copy(), delimiter
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[str, int]:

@@ -24,7 +24,9 @@ def looks_like_date(value: Any) -> bool:
     )
 
 
-def read_number_columns(text: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
+def read_number_columns(
+    text: pd.DataFrame, decimal: str | None, decimal_comma_is_likely: bool
+) -> pd.DataFrame:
     """Columns of mostly numbers as floats, under one decimal mark for all; the others as they are."""
     cells = pd.Series(text.to_numpy().ravel()).astype("string[pyarrow]").str.replace("\N{MINUS SIGN}", "-")
     missing = cells.str.lower().isin(MISSING).to_numpy(bool).reshape(text.shape)
@@ -40,11 +42,11 @@ def read_number_columns(text: pd.DataFrame, decimal: str | None) -> pd.DataFrame
 
     if unread[mark].any():
         raise ValueError(f"{cell(unread[mark])}, which is not a number with the decimal mark {mark!r}.")
-    if (
-        len(readings) > 1
-        and not unread[","].any()
-        and (differ := numeric & (readings["."] != readings[","]) & ~missing).any()
-    ):
+    other = readings.get(",", readings[mark])
+    differ = numeric & ~missing & (readings[mark] != other)
+    if not decimal_comma_is_likely:  # 1.234 is what it seems, but 1,234 may still be either
+        differ &= cells.str.contains(",").to_numpy(bool).reshape(text.shape)
+    if differ.any() and not unread[","].any():
         raise ValueError(
             f"{cell(differ)}, in which the mark may set off decimals or thousands: pass decimal=..."
         )

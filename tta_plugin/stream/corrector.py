@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..adapters import Adapter, Proposal, Task, Windows
+from ..adapters import Adapter, Feedback, Proposal, Task, Windows
 from ..backbones import Forecast
 from ..combine.bounds import apply_bounds
 from ..combine.combiner import Combiner
@@ -28,6 +28,8 @@ class Corrector:
         self.combiner = Combiner(
             task.horizon, task.levels, len(self.adapters), settings.guard, settings.calibrate, memory.device
         )
+        for state in (*self.adapter_states, *self.combiner.states().values()):
+            state.copies_late = True
         self.tally = Tally(Scorer(task.levels, settings.quantile_levels), memory.device)
         self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
         self.review_period = max(4, min(task.horizon, 12), task.horizon // 4) if self.adapters else 512
@@ -56,7 +58,7 @@ class Corrector:
         if len(slots) and self.adapters:
             self.memory.history.rescale(slots, self.memory.roster["known"][slots])
             for adapter, state in zip(self.adapters, self.adapter_states, strict=True):
-                adapter.study(state, self.memory.series(slots))
+                adapter.study(state.own(), self.memory.series(slots))
 
     def learn(self, step: int, now: bool = False) -> bool:
         """Run each learner that is due, or all of them ``now``. Returns whether the guard was."""
@@ -67,7 +69,7 @@ class Corrector:
                 if learner < len(self.adapters):
                     self._teach(learner)
                 elif self.adapters:
-                    self.review()
+                    self._review()
         return due[-1]
 
     def open_batches(self, windows: Windows) -> None:
@@ -90,7 +92,7 @@ class Corrector:
             status = torch.where(failed, Status.BASE_FAILED, Status.FROZEN)
             return Issued(base.mean, base_quantiles, base.mean, base_quantiles, status)
 
-        ordered = base_quantiles.sort().values
+        ordered = base_quantiles if base.quantiles is None else _sorted(base_quantiles)
         frozen = windows.to_scale(base.mean)
         usable = windows.usable & ~failed & frozen.isfinite().all(1)
         scale = torch.where(usable, windows._scale, 0.0)[:, None]
@@ -106,7 +108,7 @@ class Corrector:
         combined = self.combiner.combine(windows.slot, offsets, proposals)
 
         mean = base.mean + scale * combined.mean
-        quantiles = (ordered + scale[..., None] * (combined.quantiles - offsets)).sort().values
+        quantiles = _sorted(ordered.addcmul(scale[..., None], combined.quantiles - offsets))
         never_negative = self.memory.history["negative_since"][windows.slot] > windows.cutoff
         issued = Issued(
             apply_bounds(mean, base.mean, self.settings.bounds, never_negative),
@@ -115,14 +117,12 @@ class Corrector:
             base_quantiles,
             self._status(windows, failed, corrected=combined.mean.ne(0).any(1)),
         )
-        self.memory.ledger.record(
-            windows,
-            [schedule.batch for schedule in self.schedules],
-            offers=combined.offers,
-            quantiles=combined.uncalibrated,
-            scored=usable & scored,
-            issued=self.tally.pack(windows, issued),
+        ledger, batches = self.memory.ledger, [schedule.batch for schedule in self.schedules]
+        rows, origin = ledger.record(
+            windows, batches, offers=combined.offers, quantiles=combined.uncalibrated
         )
+        if scored:
+            self.tally.keep(ledger, rows, issued, origin)
         return issued
 
     def forget(self, slots: Tensor) -> None:
@@ -131,24 +131,35 @@ class Corrector:
         for number in group[slots].unique():
             peers, leaving = (group == number).nonzero()[:, 0], slots[group[slots] == number]
             for adapter, state in zip(self.adapters, self.adapter_states, strict=True):
-                adapter.forget(state, peers, channel[leaving])
+                adapter.forget(state.own(), peers, channel[leaving])
 
     def _teach(self, learner: int) -> None:
-        adapter, state, memory = self.adapters[learner], self.adapter_states[learner], self.memory
+        adapter, state, memory = self.adapters[learner], self.adapter_states[learner].own(), self.memory
         if adapter.learns_from_errors:
             feedback, _ = memory.collect(learner, self.schedules[learner].batch, whole_batches=True)
             if len(feedback):
                 adapter.learn(state, feedback)
-        adapter.study(state, memory.series(memory.roster.started))
+        if type(adapter).study is not Adapter.study:
+            adapter.study(state, memory.series(memory.roster.started))
 
-    def review(self, weigh: bool = True) -> None:
+    def score_pending(self) -> None:
+        """Tally what is revealed of the windows that have not matured. This ends the stream's use."""
+        ledger = self.memory.ledger
+        ledger["leads_seen"][:, -1] = 0
+        feedback, rows = self.memory.collect(
+            len(self.adapters), self.schedules[-1].batch, whole_batches=False
+        )
+        self._tally(feedback, rows, ledger["scored"][rows])
+
+    def _tally(self, feedback: Feedback, rows: Tensor, chosen: Tensor) -> None:
+        if chosen.any():
+            self.tally.score(feedback[chosen], self.memory.ledger["issued"][rows[chosen]])
+
+    def _review(self) -> None:
         """Score forecasts and proposals, refresh the scales, and drop what can no longer be learned from."""
         memory = self.memory
         feedback, rows = memory.collect(len(self.adapters), self.schedules[-1].batch, whole_batches=False)
-        if (scored := memory.ledger["scored"][rows]).any():
-            self.tally.score(feedback[scored], memory.ledger["issued"][rows[scored]])
-        if not weigh:
-            return
+        self._tally(feedback, rows, memory.ledger["scored"][rows] & feedback.matured)
         if len(feedback):
             self.combiner.learn(feedback, memory.ledger["offers"][rows], memory.ledger["quantiles"][rows])
         slots = memory.roster.started
@@ -175,3 +186,9 @@ class Corrector:
         status[self.memory.history["observations"][windows.slot] < MIN_OBSERVATIONS] = Status.SHORT_HISTORY
         status[failed] = Status.BASE_FAILED
         return status
+
+
+def _sorted(quantiles: Tensor) -> Tensor:
+    """Crossings are rare, and looking for them costs far less than a sort."""
+    crossed = (quantiles[..., 1:] < quantiles[..., :-1]).any(-1)
+    return quantiles.index_put((crossed,), quantiles[crossed].sort().values) if crossed.any() else quantiles

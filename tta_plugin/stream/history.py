@@ -33,6 +33,10 @@ class History(Ring):
         self["negative_since"].scatter_reduce_(0, slot[value < 0], step[value < 0], "amin")
         return super().write(slot, step, value)
 
+    def forget_scales(self) -> None:
+        for name in ("loc", "scale", "season", "observations", "scaled_at"):
+            self[name][:] = self.state.initial_rows[name]
+
     def rescale(self, slot: Tensor, known: Tensor) -> None:
         """Take a new mean, deviation and season from the steps up to ``known``, if enough are new."""
         waited = known - self["scaled_at"][slot]

@@ -46,8 +46,8 @@ class Ledger:
     def __getitem__(self, name: str) -> Tensor:
         return self.rows[name]
 
-    def record(self, windows: Windows, batch: list[int], **columns: Tensor) -> None:
-        """Keep the first window of each series in every ``stride`` steps."""
+    def record(self, windows: Windows, batch: list[int], **columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Keep the first window of each series in every ``stride`` steps. Returns their rows, here and there."""
         slot, cutoff = windows.slot, windows.cutoff
         kept = (cutoff // self.stride > self._previous(slot, cutoff) // self.stride).nonzero()[:, 0]
         columns |= {
@@ -68,6 +68,8 @@ class Ledger:
         self["batch"][rows] = cutoff.new_tensor(batch)
         self["live"][rows], self["leads_seen"][rows], self["finished"][rows] = True, 0, self._unwanted
         self.state["recorded_at"].scatter_reduce_(0, slot, cutoff, "amax")
+        self["scored"][rows] = False
+        return rows, kept
 
     def withdraw(self, slot: Tensor, cutoff: int) -> None:
         """Drop these series' windows at this cutoff, which are about to be issued again."""

@@ -22,7 +22,7 @@ from .issued import Issued
 from .memory import Memory
 from .ring import SLACK
 from .schedule import warmup_range
-from .settings import MOST_SERIES, Settings, require_count
+from .settings import LARGEST_STATE_GB, MOST_SERIES, Settings, require_count
 
 Sink = Callable[[np.ndarray, Issued], None]
 """Takes the positions of some of a feed's requests, and their forecasts."""
@@ -91,6 +91,7 @@ class Stream:
         """For a stream that holds history alone: make room for its series, and have each warm up again."""
         roster = self.memory.roster
         self._grow()
+        self.memory.history.forget_scales()
         roster["started"][:], roster["frontier"][...] = False, NEVER
 
     def forget(self, ids: Sequence[Hashable]) -> None:
@@ -224,8 +225,11 @@ class Stream:
             self._grow()
 
     def _grow(self) -> None:
-        for state in self.states().values():
-            state.grow(len(self.memory.roster.keys))
+        states, slots = self.states().values(), len(self.memory.roster.keys)
+        size = slots * sum(row.nbytes for state in states for row in state.initial_rows.values())
+        require_count(f"The state of {slots:,} series in GB", size // 10**9, least=0, most=LARGEST_STATE_GB)
+        for state in states:
+            state.grow(slots)
 
     def _reveal(self, feed: Feed, slots: np.ndarray, requests: Requests) -> None:
         """Store the requests' rows and move their series' clocks."""

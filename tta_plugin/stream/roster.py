@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections.abc import Hashable, Sequence
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ class Roster:
 
     def find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
         """The slot of each series, or -1."""
-        return np.fromiter((self._slots.get(key, -1) for key in keys), np.int64, len(keys))
+        return np.fromiter(map(self._slots.get, keys, repeat(-1)), np.int64, len(keys))
 
     def slots_of(self, ids: Sequence[Hashable]) -> list[int]:
         """The slots of these ids, all channels included."""

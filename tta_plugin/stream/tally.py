@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor
 
-from ..adapters import Feedback, Windows
+from ..adapters import Feedback
 from ..arrays import sum_by
 from ..scores import COUNT, TERMS, Scorer
 from ..state import State
 from .issued import Issued, Status
+from .ledger import Ledger
 
+SCORED_PER_HORIZON = 24
+"""Of the windows that a series issues within one horizon, at most this many are scored."""
 RECENT_HORIZONS = 10
 """A series' recent errors count half after this many horizons of steps."""
 
@@ -25,18 +28,25 @@ class Tally:
         self.state["total counts"] += sign * torch.bincount(status, minlength=len(Status))
 
     @staticmethod
-    def pack(windows: Windows, issued: Issued) -> Tensor:
-        """``(rows, horizon, 2 * levels + 1)``: what ``score`` needs, as small offsets from the frozen mean."""
-        joined = torch.cat([issued.base_quantiles, issued.quantiles, issued.mean[..., None]], 2)
-        return joined.sub_(issued.base_mean[..., None]).div_(windows._scale[:, None, None]).half()
+    def keep(ledger: Ledger, rows: Tensor, issued: Issued, origin: Tensor) -> None:
+        """Mark new ledger rows for scoring, with the forecasts at ``origin`` as offsets from the frozen mean."""
+        stride = -(-issued.mean.shape[1] // SCORED_PER_HORIZON)
+        cutoff = ledger["cutoff"][rows]
+        chosen = ledger["usable"][rows] & (cutoff // stride > (cutoff - ledger["gap"][rows]) // stride)
+        rows, origin = rows[chosen], origin[chosen]
+        joined = torch.cat(
+            [issued.base_quantiles[origin], issued.quantiles[origin], issued.mean[origin, :, None]], 2
+        )
+        joined.sub_(issued.base_mean[origin, :, None]).div_(ledger["scale"][rows, None, None])
+        ledger["scored"][rows], ledger["issued"][rows] = True, joined.half()
 
     def score(self, feedback: Feedback, packed: Tensor) -> None:
-        """Add the fresh errors of these windows."""
+        """Add the revealed errors of these windows."""
         horizon, scale = feedback.task.horizon, feedback._scale[:, None]
         actual = feedback._catalog.values(feedback.slot, feedback.cutoff + horizon, horizon, feedback._oldest)
-        actual = actual.where(feedback.fresh, torch.nan)
+        actual = actual.where(feedback.revealed, torch.nan)
         frozen = feedback.frozen * scale + feedback._loc[:, None]
-        values = frozen[..., None] + packed * scale[..., None]
+        values = packed.double().mul_(scale[..., None]).add_(frozen[..., None])
         base, adapted = values[..., :-1].chunk(2, -1)
         unit = torch.ones_like(scale[:, 0])
         pairs = ((frozen, base), (values[..., -1], adapted))
