@@ -13,6 +13,7 @@ from tta_plugin.diagnostics.shifts import add_shifts
 from . import bases, data
 from .cache import cell
 from .common import PUBLISHED, gain, run, show
+from .literal import algorithm_1
 from .published import published_gain, published_mse
 
 Rows = Iterator[tuple[str, dict]]
@@ -139,9 +140,20 @@ def channels(args: argparse.Namespace) -> Rows:
         yield dataset, {key: f"{value:.3g}" for key, value in found.items()}
 
 
+def literal(args: argparse.Namespace) -> Rows:
+    """The paper's Algorithm 1 on OLS at H=96 and every step, with its revised scoring and without."""
+    for dataset in args.data or SMALL_SETS:
+        panel = data.standard(dataset)
+        found = algorithm_1(bases.load("ols", panel, 96, 96), panel.values, panel.test_start, 96, 96)
+        found |= {"ours": cell(measure, "ols", dataset, 96, 1, "dbcm")["adapted mse"]}
+        found |= {"published": published_mse("ols", dataset, 96, "dbcm") or np.nan}
+        yield dataset, {name.capitalize(): f"{mse:.4f}" for name, mse in found.items()}
+
+
 if __name__ == "__main__":
     tables = {
-        table.__name__: table for table in (grid, networks, foundation, solar, shifts, ablations, channels)
+        table.__name__: table
+        for table in (grid, networks, foundation, solar, shifts, ablations, channels, literal)
     }
     listing = "\n".join(f"{name}: {table.__doc__}" for name, table in tables.items())
     parser = argparse.ArgumentParser(

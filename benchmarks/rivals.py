@@ -1,4 +1,4 @@
-"""The published adapters under the causal protocol: OLS at context 96 and H=96, a forecast at every step."""
+"""The published adapters under the causal protocol: OLS at context 96 and H=96."""
 
 import argparse
 import time
@@ -46,11 +46,11 @@ def as_published(adapter: str, dataset: str, training_scale: bool) -> dict:
 def with_defaults(adapter: str, dataset: str) -> dict:
     panel = data.standard(dataset)
     base = bases.load("ols", panel, 2 * 96 + 96 if adapter == "raf" else 96, 96)
-    return run(panel, base, adapter, 96, 1)
+    return run(panel, base, adapter, 96, 7)
 
 
 def causal() -> Rows:
-    """MSE without the guard: ours / ours on the papers' scale / an independent causal implementation."""
+    """MSE at every step, unguarded: ours / ours on the papers' scale / an independent implementation."""
     for adapter, figures in REFERENCE.items():
         yield (
             adapter,
@@ -71,9 +71,9 @@ def causal() -> Rows:
 
 
 def guarded() -> Rows:
-    """MSE gain with all defaults. RAF's base has a context of 288, to make room for its segment."""
+    """MSE gain with all defaults, at every 7th step. RAF's base has a context of 288, to make room."""
     for adapter in PRESETS:
-        if adapter not in ("none", "ridge"):
+        if adapter not in ("none", "ridge", "blend"):
             yield adapter, {name: cell(with_defaults, adapter, name)["mse gain"] for name in data.STANDARD}
 
 

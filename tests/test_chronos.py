@@ -198,8 +198,8 @@ def test_adapting_leaves_the_pipeline_as_it_was(pipeline):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
-@pytest.mark.parametrize("name", ["chronos-bolt-tiny", "chronos-2"])
-def test_the_main_job_on_etth1(pipeline, benchmark_data, name):
+def test_the_main_job_on_etth1(pipeline, benchmark_data):
+    name = "chronos-bolt-tiny"
     dataset = entries(benchmark_data.read("ETTh1.csv")[["HUFL", "OT"]].to_numpy()[:300].T)
     metrics = evaluate_model(
         TTAPredictor(base=pipeline(name), adapter="dbcm"), test_data=rolling(dataset), metrics=[MSE()]

@@ -42,7 +42,7 @@ def read(tmp_path, content, **spelling):
         "Sales report\nExported,2024-02-01\n,,\n" + CLEAN.replace("\n", "\n\n", 5) + ",,\n",
         "sep=;\n" + DF.to_csv(index=False, sep=";"),
         CLEAN.replace(",", " , ").replace("\n", ",,\n"),
-        CLEAN.replace("unique_id,ds,y", "Unique_ID,DS,Y"),
+        CLEAN.replace("unique_id,ds,y", "Unique Id,DS,Y"),
         DF.assign(y=DF["y"].map("{:,.2f}".format)).to_csv(index=False),
         *map(dated, ["%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y/%m/%d %H:%M", "%d %b %Y %H:%M", "%Y%m%d%H"]),
     ],
@@ -60,12 +60,14 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
         ("ds,y\n13/02/2024,1\n14/02/2024,1\n02/15/2024,2\n", "Row 4 .* '02/15/2024'"),
         ("ds;y\n2024-01-01;1,234\n2024-01-02;2,500\n", "'1,234', in which the mark may"),
         (CLEAN + "007,2024-02-01,12 EUR\n", "Row 682 of column 'y' has '12 EUR'"),
-        (CLEAN + "Total,,12\n", "Row 682 of column 'ds'"),
+        (CLEAN + "Total,,12\n", "Row 682 has no time"),
         (CLEAN + "007,2024-02-01,1,5\n", "do not match its header"),
         (CLEAN.partition("\n")[2], "has no header"),
         ("ds,y\n10:00,1\n11:00,2\n", "Row 2 of column 'ds'"),
         ("ds,a,a\n2024-01-01,1,2\n", "two columns named 'a'"),
         ("ds,y\n", "no rows"),
+        ("ds,y\n45292,1\n45293,2\n", "date_format='excel' or"),
+        (CLEAN.replace("NA", "na", 1), "name the series 'na' and 'NA'"),
         ("", "no table"),
         (CLEAN.replace("NA", "Köln").encode("cp1252"), "encoding="),
     ],
@@ -84,6 +86,9 @@ def test_options_settle_an_ambiguous_file(tmp_path):
     content = "ds;y\n01/02/2024;1,234\n01/03/2024;2,500\n"
     found = read(tmp_path, content, decimal=",", date_format="%d/%m/%Y", timezone="Europe/Berlin")
     assert found["y"].tolist() == [1.234, 2.5]
+    assert read(tmp_path, "ds,y\n45292.25,1\n", date_format="excel")["ds"][2] == pd.Timestamp(
+        "2024-01-01 06:00"
+    )
     assert found["ds"].astype(str).tolist() == ["2024-02-01 00:00:00+01:00", "2024-03-01 00:00:00+01:00"]
 
 
@@ -114,8 +119,8 @@ def test_future_covariates(tmp_path, pipeline, capsys):
     past, future = df[:-4], df[-4:][["unique_id", "ds", "price", "day"]]
     past.to_csv(tmp_path / "past.csv", index=False)
     future.to_csv(tmp_path / "future.csv", index=False)
-    common = f"{tmp_path}/past.csv --future {tmp_path}/future.csv --base amazon/chronos-2 --horizon 4 --adapter none"
-    assert main(f"forecast {common} --state {tmp_path}/state".split()) == 0
+    files = f"{tmp_path}/past.csv --future {tmp_path}/future.csv --state {tmp_path}/state"
+    assert main(f"forecast {files} --base amazon/chronos-2 --horizon 4 --adapter none".split()) == 0
     expected = TTAPredictor(pipeline("chronos-2"), "none", prediction_length=4).predict_df(past, future)
     np.testing.assert_allclose(
         pd.read_csv(io.StringIO(capsys.readouterr().out))["mean"], expected["mean"], 1e-5

@@ -47,10 +47,13 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     assert str(tmp_path) in python(
         "-c", "import tta_plugin.checks as module; print(module.__file__)", **outside
     )
+    assert (tmp_path / "site/tta_plugin/diagnostics/report.html").exists()
+    assert (tmp_path / "site/bin/tta-plugin").exists()
     assert "DBCM (both sides)" in python(ROOT / "examples/gluonts_backtest.py", "data.csv", **outside)
 
 
-def test_the_readme_example():
+def test_the_readme_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     scope = {"df": frame(waves(2, 600))}
     exec(code, scope)

@@ -114,7 +114,7 @@ def test_moirai_2_unrolls_several_channels_one_by_one():
 
 
 def test_a_wrong_number_of_series_is_named():
-    with pytest.raises(ValueError, match="target_dim=3, but got 2 series"):
+    with pytest.raises(ValueError, match="forecasts 3 series together, but got 2"):
         TTAPredictor(model(MoiraiForecast, target_dim=3)).predict_df(DATA)
 
 

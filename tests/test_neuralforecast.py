@@ -235,10 +235,11 @@ def test_channels_are_ordered_as_in_training_and_counted():
     for base in (nf, nf.models[0]):
         found = TTAPredictor(base, "none").predict_df(data[::-1]).set_index(["unique_id", "ds"])["mean"]
         np.testing.assert_allclose(found.sort_index(), expected, atol=1e-5)
-    with pytest.raises(ValueError, match=r"fitted on 3 series.* but got 2"):
+    with pytest.raises(ValueError, match="forecasts 3 series together, but got 2"):
         TTAPredictor(nf).predict_df(data[data["unique_id"] != 2])
     late = data.drop(index=range(40))  # one series starts later, and the warm-up must wait for it
     assert len(TTAPredictor(nf, "dbcm").predict_df(late)) == 3 * H
+    assert backtest(TTAPredictor(nf, "none"), late, step=1).statuses.sum() == 3 * 5
 
 
 def test_what_cannot_be_a_base_names_the_cause():

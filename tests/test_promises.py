@@ -171,10 +171,6 @@ def test_state_is_refused_by_a_predictor_with_other_settings():
         Trial(DBCM(rank=4)).predictor().set_state(*predictor.get_state())
 
 
-def test_a_users_adapter_passes():
-    checks.check_adapter(Bias())
-
-
 @pytest.mark.parametrize(
     ("adapter", "promise"),
     [

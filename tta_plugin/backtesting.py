@@ -179,8 +179,8 @@ def _rolling(
     """The feed with the backtest's requests. Every window lies within its series."""
     horizon, (first, end) = stream.task.horizon, feed.span
     earliest, last = first, end - horizon
-    recorded = step is None and stream.base.backbone.cutoffs(feed.keys, source.grid) is not None
-    step = step or horizon
+    has_records = stream.base.backbone.cutoffs(feed.keys, source.grid) is not None
+    recorded, step = has_records and step is None, step or horizon
     if start is not None:
         start_step, start_phase = source.grid.locate(source.layout.times(start))
         earliest = start_step - 1 + (feed.phase < start_phase)
@@ -190,7 +190,11 @@ def _rolling(
     elif not recorded:
         earliest = np.minimum(last, end - ((end - first + 1) * DEFAULT_SHARE).astype(np.int64))
     earliest = np.maximum(earliest, first)
-    feed = stream.plan(feed, earliest, last, step) if recorded else feed.rolling(earliest, last, step)
+    feed = (
+        feed.rolling(earliest, last, step)
+        if has_records and not recorded
+        else stream.plan(feed, earliest, last, step)
+    )
     if n_windows is not None:
         feed = feed.some_requests(n_windows, last=start is None)
     if not len(feed.requests):

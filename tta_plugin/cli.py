@@ -60,7 +60,11 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         metavar="N",
         help="the most steps between rows of a series; by default five years",
     )
-    add("--date-format", metavar="FORM", help="for ambiguous dates, such as %%d/%%m/%%Y")
+    add(
+        "--date-format",
+        metavar="FORM",
+        help="for ambiguous dates, such as %%d/%%m/%%Y; or excel, unix, unix-ms or steps",
+    )
     add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma, for ambiguous numbers")
     add("--timezone", metavar="ZONE", help="of the file's times, such as Europe/Berlin")
     add("--encoding", default="utf-8-sig", metavar="NAME", help="of a CSV file, if not UTF-8")

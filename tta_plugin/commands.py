@@ -63,7 +63,7 @@ def forecast(args: Namespace) -> None:
         if args.output:
             write_file(table, args.output)
         else:
-            sys.stdout.write(as_csv(table))
+            sys.stdout.buffer.write(as_csv(table).encode())
         predictor.save(args.state)
     counts = table["status"].value_counts() // predictor.prediction_length
     print(", ".join(f"{count} {status}" for status, count in counts.items()), file=sys.stderr)
@@ -85,7 +85,9 @@ def _prepare(args: Namespace, *outputs: Any) -> dict[str, Any]:
 
 def _read(args: Namespace, arguments: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The data and the future covariates. Notes the time column in ``arguments``."""
-    columns = Columns(arguments.get("id_column"), args.timestamp_column)
+    columns = Columns(
+        arguments.get("id_column"), args.timestamp_column, covariates=tuple(args.future_covariates or ())
+    )
     spelling = Spelling(args.encoding, args.decimal, args.date_format, args.timezone)
     df, arguments["timestamp_column"] = read_file(args.file, columns, spelling)
     if args.future is None:

@@ -246,7 +246,9 @@ class TTAPredictor(Predictor):
             if not len(feed.requests):
                 raise ValueError("There is nothing to forecast: the frame has no rows and no ids are named.")
             collector = Collector(len(feed.requests), self.settings)
-            stream.forecast(feed, collector, source=handed and stream.base.with_backbone(handed))
+            stream.forecast(
+                feed, collector, source=None if handed is None else stream.base.with_backbone(handed)
+            )
             if handed is None:
                 stream.memory.require_future(feed)
             stream.update(others)

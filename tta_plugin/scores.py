@@ -1,4 +1,4 @@
-"""Forecast errors as terms that can be summed in any grouping. The definitions are those of ``gluonts.ev``."""
+"""Forecast errors as terms that can be summed in any grouping. They follow ``gluonts.ev``."""
 
 import numpy as np
 import pandas as pd

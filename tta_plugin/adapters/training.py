@@ -153,7 +153,9 @@ def descend(
     The gradient's norm is limited to the loss, itself held within ``clip``. Returns the loss.
     """
     slots, local = batch.slot.unique(return_inverse=True)
-    index = {name: slots if name in state.initial_rows else ... for name in state.arrays}
+    first, last = slots[[0, -1]].tolist()
+    present = slice(first, last + 1) if last - first < len(slots) else slots  # a slice copies nothing
+    index = {name: present if name in state.initial_rows else ... for name in state.arrays}
     arrays = {
         name: array[index[name]] for name, array in state.arrays.items() if not name.startswith("adam.")
     }
@@ -162,7 +164,7 @@ def descend(
         for name, array in arrays.items()
         if not name.startswith(UNTRAINED)
     }
-    gradients = [2 * penalty * weight.detach() for weight in weights.values()]
+    gradients = [2 * penalty * weight.detach() for weight in weights.values()] if penalty else []
     total = penalty * _squared_norm(list(weights.values())) if penalty else batch.frozen.new_zeros(())
     for rows in batches(batch.group, adapter.rows_per_pass(batch.task)):
         part = batch[rows]
@@ -170,7 +172,9 @@ def descend(
             forecast = adapter.forecast(Weights(arrays | weights, state.initial_rows, local[rows]), part)
             value = loss(forecast, part) * part.revealed.sum() / batch.revealed.sum()
             found = torch.autograd.grad(value, list(weights.values()), materialize_grads=True)
-        torch._foreach_add_(gradients, found)
+        if gradients:
+            torch._foreach_add_(gradients, found)
+        gradients = gradients or [gradient.clone() for gradient in found]
         total = total + value.detach()
     norm = _squared_norm(gradients).sqrt()
     if not norm.isfinite():
@@ -185,14 +189,17 @@ def descend(
         steps = state["adam.steps"]
         if name in state.initial_rows:
             steps = state["adam.series_steps"][slots].view(-1, *[1] * (gradient.ndim - 1))
-        moments = []
-        for order, beta, value in zip("mv", BETAS, (gradient, gradient.square()), strict=True):
-            moment = state[f"adam.{order}.{name}"]
-            moment[index[name]] = moved = moment[index[name]].lerp(value, 1 - beta)
-            moments.append(moved / (1 - beta**steps))
-        state[name][index[name]] = weight - learning_rate * moments[0] / (moments[1].sqrt() + EPSILON)
+        names = (name, f"adam.m.{name}", f"adam.v.{name}")
+        _, mean, square = updated = [state[each][index[name]] for each in names]
+        mean.lerp_(gradient, 1 - BETAS[0])
+        square.lerp_(gradient.square_(), 1 - BETAS[1])
+        size = torch.div(square, 1 - BETAS[1] ** steps, out=gradient).sqrt_().add_(EPSILON)
+        updated[0].addcdiv_(mean, size.mul_(1 - BETAS[0] ** steps), value=-learning_rate)
+        if index[name] is slots:
+            for each, array in zip(names, updated, strict=True):
+                state[each][slots] = array
     return float(total)
 
 
 def _squared_norm(arrays: list[Tensor]) -> Tensor:
-    return torch.stack([array.square().sum() for array in arrays]).sum()
+    return torch.stack([array.flatten() @ array.flatten() for array in arrays]).sum()

@@ -49,24 +49,23 @@ class Moirai(Backbone):
         self.counts = (settings.past_feat_dynamic_real_dim, settings.feat_dynamic_real_dim)
         self.covariates = Covariates() if configured and not any(self.counts) else None
         self.joint = settings.target_dim > 1
+        self.channels = settings.target_dim if self.joint else None
         if configured:
             self.context_length, self.prediction_length = model.past_length, settings.prediction_length
 
     def forecast(self, contexts: Contexts) -> Forecast:
-        self._require_fit(contexts)
+        self._require_covariates(contexts)
         if self.stand_in and not contexts.altered:
             return in_parts(contexts, contexts.window, self._forecast_alike)
         return in_parts(contexts, contexts.channels, self._forecast_alike)
 
-    def _require_fit(self, contexts: Contexts) -> None:
-        names, wanted = contexts.catalog.covariates, self.model.hparams.target_dim
+    def _require_covariates(self, contexts: Contexts) -> None:
+        names = contexts.catalog.covariates
         if any(self.counts) and (len(names.past), len(names.future)) != self.counts:
             raise ValueError(
                 f"This Moirai model takes {self.counts[0]} past covariates (past_feat_dynamic_real) and "
                 f"{self.counts[1]} future ones (feat_dynamic_real), but got {names.past} and {names.future}."
             )
-        if self.joint and (found := contexts.channels[contexts.channels != wanted]).numel():
-            raise ValueError(f"This Moirai model has target_dim={wanted}, but got {int(found[0])} series.")
 
     def _forecast_alike(self, contexts: Contexts) -> Forecast:
         """Windows with equally many channels; a single one where samples are drawn."""

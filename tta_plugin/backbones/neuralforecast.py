@@ -72,7 +72,7 @@ class NeuralForecastModel(Backbone):
 
     def __init__(self, model: Any, preparation: Preparation) -> None:
         self.model = self.module = model
-        self.preparation = preparation
+        self.preparation, self.reads_history = preparation, bool(preparation.scalers)
         self.context_length = self.length = (
             model.inference_input_size if model.RECURRENT else model.input_size
         )
@@ -91,6 +91,7 @@ class NeuralForecastModel(Backbone):
         if getattr(loss, "distribution", None) == "ISQF":  # its mean is drawn, for the whole batch at once
             self.two_sided, self.mixes = False, True
         self.joint = model.MULTIVARIATE or self.mixes
+        self.channels = model.n_series if model.MULTIVARIATE else None
         # A recurrent step averages the quantiles into one value.
         self.has_quantiles = not loss.is_distribution_output and loss.outputsize_multiplier > 1
         self.has_quantiles &= not model.RECURRENT
@@ -101,15 +102,10 @@ class NeuralForecastModel(Backbone):
 
     def forecast(self, contexts: Contexts) -> Forecast:
         model = self.model
-        if model.MULTIVARIATE and (found := contexts.channels[contexts.channels != model.n_series]).numel():
-            raise ValueError(
-                f"{model!r} was fitted on {model.n_series} series, which it forecasts together, "
-                f"but got {int(found[0])} that end at the same time."
-            )
         if not self.joint:
             return self._forecast_together(contexts)
         order = self.preparation.order(contexts)
-        contexts, size = contexts[order], model.n_series if model.MULTIVARIATE else model.valid_batch_size
+        contexts, size = contexts[order], self.channels or model.valid_batch_size
         # The library's own batches, but never across cutoffs.
         place = torch.arange(len(order), device=order.device) - torch.searchsorted(
             contexts.window, contexts.window

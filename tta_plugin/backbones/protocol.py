@@ -140,6 +140,8 @@ class Backbone(ABC):
     """Whether it must be given exactly ``context_length`` columns."""
     reads_context = True
     """False if another context would not change its answer."""
+    reads_history = False
+    """Whether it asks ``Contexts.history`` for more than its context."""
     prediction_length: int | None = None
     """Its own horizon, if it has one."""
     fixed_horizon = False
@@ -148,6 +150,8 @@ class Backbone(ABC):
     """The levels of its quantiles, if they are fixed."""
     joint = False
     """Whether the univariate series on one time grid form one window."""
+    channels: int | None = None
+    """How many series such a window must have."""
     covariates: Covariates | None = Covariates()
     """Those that it needs; ``None`` if it takes whichever come."""
     two_sided = False
@@ -162,6 +166,10 @@ class Backbone(ABC):
     @abstractmethod
     def forecast(self, contexts: Contexts) -> Forecast:
         """The forecasts, in any floating type and on any device."""
+
+    def forecast_batches(self, batches: Sequence[Contexts]) -> list[Forecast]:
+        """The frozen forecasts of several batches, which need no gradient."""
+        return [self.forecast(batch) for batch in batches]
 
     @property
     def device(self) -> torch.device:

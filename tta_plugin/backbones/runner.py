@@ -57,7 +57,10 @@ class Runner:
 
     def forecast(self, contexts: Contexts) -> Forecast:
         """Forecasts with quantiles at ``levels``, unless the base gives a point only."""
-        return Forecast.join([self._at_levels(self._call(part)) for part in self._split(contexts)])
+        parts = self.backbone.forecast_batches(self._split(contexts))
+        return Forecast.join(
+            [self._at_levels(part.map(lambda column: column.to(contexts.values))) for part in parts]
+        )
 
     def mean(self, contexts: Contexts) -> Tensor:
         """The point forecast, with a graph. Past one batch, activations are recomputed, not kept."""
@@ -68,13 +71,17 @@ class Runner:
             )
         return torch.cat([self._mean(part.values, part) for part in parts])
 
-    def _call(self, contexts: Contexts) -> Forecast:
-        return self.backbone.forecast(contexts).map(lambda column: column.to(contexts.values))
-
     def _mean(self, values: Tensor, contexts: Contexts) -> Tensor:
-        return self._call(replace(contexts, values=values, altered=True)).mean
+        return self.backbone.forecast(replace(contexts, values=values, altered=True)).mean.to(values)
 
     def _split(self, contexts: Contexts) -> list[Contexts]:
+        if (wanted := self.backbone.channels) and (
+            found := contexts.channels[contexts.channels != wanted]
+        ).numel():
+            raise ValueError(
+                f"The base forecasts {wanted} series together, but got {int(found[0])} that end at the same "
+                "time."
+            )
         length = contexts.values.shape[1] * (1 + len(contexts.catalog.covariates.dynamic))
         return [contexts[rows] for rows in batches(contexts.window, self.rows_per_batch(length))]
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..adapters import Feedback
-from .record import Record
+from .record import Record, independence
 
 MEAN, MEDIAN, WIDTH = range(3)
 BASE, RECENT = -2, -1
@@ -38,7 +38,7 @@ class Guard:
         self.adapters, sources = adapters, adapters + 2
         self.record = Record(horizon, (3, sources + 2, sources + 2), HALF_LIVES, (3, sources), device)
         self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
-        self.coherence = Record(horizon, (3,), HALF_LIVES[:1], (), device)
+        self.coherence = Record(horizon, (3,), HALF_LIVES[:1], (), device, by_series=False)
 
     def weights(self, slot: Tensor) -> Tensor:
         """``(rows, horizon, 3, sources)``"""
@@ -66,8 +66,7 @@ class Guard:
             columns = (columns * weight.sqrt()[..., None, None]).transpose(1, 2)
             self.record.add(block, slot, columns.mT @ columns, weight)
             self._note_coherence(feedback, offers, block, leads)
-        for slots in feedback.slot.unique().split(4096):
-            self._refit(slots)
+        self._refit(feedback.slot.unique())
 
     def _note_coherence(self, feedback: Feedback, offers: Tensor, block: int, leads: slice) -> None:
         """Measure how far the leads of a block gain or lose together, on the windows that complete it."""
@@ -77,7 +76,7 @@ class Guard:
             correction = offers[rows, leads, MEAN].sum(-1) * feedback.revealed[rows, leads]
             together = (correction * residual).mean(1).square()
             at_most = correction.square().mean(1) * residual.square().mean(1)
-            worth = (feedback.gap[rows, None] / leads.stop).clamp(max=1)
+            worth = independence(feedback.gap[rows, None], leads.stop)
             sums = torch.stack([together, at_most, torch.ones_like(together)], 1) * worth
             self.coherence.add(block, feedback.slot[rows], sums, worth)
 
@@ -89,7 +88,7 @@ class Guard:
         return ((own[:, TARGET, TARGET] + 0.1 * prior) / (own[:, COUNT, COUNT] + 0.1)).sqrt()[:, None]
 
     def _refit(self, slots: Tensor) -> None:
-        pooled, own = self.record.state["pooled_sums"].double(), self.record.state["sums"][slots].double()
+        pooled = self.record.state["pooled_sums"].double()
         prior = torch.zeros_like(self.record.state["pooled_fit"][0], dtype=torch.float64)
         prior[:WIDTH, : self.adapters], prior[WIDTH, BASE] = 0.7 / max(self.adapters, 1), 1
         blocks = []
@@ -97,8 +96,6 @@ class Guard:
             blocks.append(prior := _fit(sums, prior, POOL_PRIORS[SLOW]))
         slow = torch.stack(blocks)
         fast = _fit(pooled[:, FAST], slow, POOL_PRIORS[FAST])
-        weights = _fit(own[:, :, SLOW], slow, SERIES_PRIORS[SLOW])
-        weights = _fit(own[:, :, FAST], weights + fast - slow, SERIES_PRIORS[FAST])
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
         # Near leads gather evidence first and vouch, in part, for the later ones.
@@ -107,8 +104,12 @@ class Guard:
         proof = _significance(pooled[:, SLOW], slow) / coherence
         for block in range(1, len(proof)):
             proof[block] += proof[block - 1] / 2
-        own_proof = proof.maximum(_significance(own[:, :, SLOW], weights) / coherence)
-        self.record.store(fast * _trust(proof), slots, weights * _trust(own_proof))
+        for part in slots.split(4096):
+            own = self.record.state["sums"][part].double()
+            weights = _fit(own[:, :, SLOW], slow, SERIES_PRIORS[SLOW])
+            weights = _fit(own[:, :, FAST], weights + fast - slow, SERIES_PRIORS[FAST])
+            own_proof = proof.maximum(_significance(own[:, :, SLOW], weights) / coherence)
+            self.record.store(fast * _trust(proof), part, weights * _trust(own_proof))
 
 
 def _gain(sums: Tensor, weights: Tensor) -> Tensor:

@@ -14,6 +14,11 @@ BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 """Where the blocks of leads end, as shares of the horizon."""
 
 
+def independence(gap: Tensor, leads: int) -> Tensor:
+    """What a window counts for over these leads, if its series' previous one was ``gap`` steps earlier."""
+    return (gap / leads).clamp(max=1)
+
+
 class Record:
     """Sums of one shape, kept with several memories. Old sums fade as evidence arrives, not as time passes.
 
@@ -29,6 +34,7 @@ class Record:
         half_lives: tuple[float, ...],
         fitted: tuple[int, ...],
         device: torch.device,
+        by_series: bool = True,
     ) -> None:
         self.ends = sorted({math.ceil(share * horizon) for share in BLOCK_ENDS})
         self.block = torch.bucketize(torch.arange(horizon), torch.tensor(self.ends), right=True).to(device)
@@ -37,7 +43,7 @@ class Record:
             torch.zeros(len(self.ends), len(half_lives), *shape),
             torch.zeros((len(self.ends), *fitted)),
         )
-        own = {"sums": sums, "fit": fit, "is_fitted": torch.tensor(False)}
+        own = {"sums": sums, "fit": fit, "is_fitted": torch.tensor(False)} if by_series else {}
         self.state = State({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own).to(device)
 
     def evidence(self, feedback: Feedback) -> Iterator[tuple[int, Tensor, slice, Tensor]]:
@@ -45,16 +51,17 @@ class Record:
         for block, (start, end) in enumerate(zip([0, *self.ends], self.ends, strict=False)):
             rows = feedback.fresh[:, start:end].any(1).nonzero()[:, 0]
             if len(rows):
-                worth = (feedback.gap[rows] / end).clamp(max=1) / (end - start)
+                worth = independence(feedback.gap[rows], end) / (end - start)
                 yield block, rows, slice(start, end), feedback.fresh[rows, start:end] * worth[:, None]
 
     def add(self, block: int, slot: Tensor, sums: Tensor, weight: Tensor) -> None:
         """Add each row's ``sums``, given the weights from ``evidence``."""
         slots, index = slot.unique(return_inverse=True)
         sums, evidence = sum_by(index, sums, len(slots)), sum_by(index, weight.sum(1), len(slots))
-        own, pooled = self.state["sums"], self.state["pooled_sums"]
+        own, pooled = self.state.arrays.get("sums"), self.state["pooled_sums"]
         keep = 0.5 ** (evidence.view(-1, *[1] * self.half_lives.ndim) / self.half_lives)
-        own[slots, block] = own[slots, block] * keep + sums[:, None]
+        if own is not None:
+            own[slots, block] = own[slots, block] * keep + sums[:, None]
         pooled[block] = pooled[block] * keep.mean(0) + sums.sum(0) / len(slots) ** 0.5
 
     def store(self, pooled: Tensor, slots: Tensor, own: Tensor) -> None:

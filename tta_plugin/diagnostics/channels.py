@@ -78,7 +78,7 @@ class ChannelAnalysis:
 
 
 def drift_descriptors(values: np.ndarray, length: int = 96, period: int = 24) -> dict[str, np.ndarray]:
-    """Two families of ``(channels, windows, features)``, for every window of standardised ``(channels, time)``."""
+    """Two families of ``(channels, windows, features)``, from standardised ``(channels, time)``."""
     windows = np.lib.stride_tricks.sliding_window_view(values, length, axis=1)
     mean = windows.mean(-1)
     centred, ramp = windows - mean[..., None], np.linspace(-0.5, 0.5, length)

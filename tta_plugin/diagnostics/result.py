@@ -57,7 +57,7 @@ class BacktestResult:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """Rows ``base``, ``adapted`` and any compared adapter; columns ``mse``, ``mae``, ``mase``, ``wql``, ``coverage``."""
+        """The MSE, MAE, MASE, WQL and coverage of ``base``, ``adapted`` and any compared adapter."""
         return self.summary.drop(index=NAIVE).loc[:, :"coverage"]
 
     @cached_property
@@ -82,7 +82,7 @@ class BacktestResult:
 
     @property
     def reliability(self) -> pd.DataFrame:
-        """Of a window's MSE minus the base's: the mean, how often it is positive, and its mean where it is."""
+        """Of a window's MSE minus the base's: the mean, how often it is positive, and its mean then."""
         count, base = self._boards[BASE].by_window.T
         rows = {}
         for name, board in self._boards.items():
@@ -158,7 +158,8 @@ class BacktestResult:
         gains, mse = self.by_series["gain"].dropna(), self.summary["mse"]
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items() if count)
         facts = [
-            f"It helped {(gains > 0).sum():,} of {len(self.by_series):,} series and harmed {(gains < 0).sum():,}.",
+            f"It helped {(gains > 0).sum():,} of {len(self.by_series):,} series and harmed "
+            f"{(gains < 0).sum():,}.",
             f"{self.statuses.sum():,} forecasts of {len(self.by_lead)} steps: {counts}.",
             f"The base took {self.seconds[BASE]:.1f} s, and adapting {self.seconds[ADAPTED]:.1f} s.",
         ]

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
@@ -12,7 +13,7 @@ import pandas as pd
 
 from .frames import Columns
 from .spellings import looks_like_date, read_number_columns, read_time_column
-from .tables import find_column, missing_column
+from .tables import find_column, missing_column, plain_name
 
 LARGEST_FILE = 4 * 2**30
 DELIMITERS = "\t;|,"
@@ -52,9 +53,14 @@ def read_file(path: Path, columns: Columns, spelling: Spelling) -> tuple[pd.Data
             raise ValueError(f"A column of {path} has values but no name.")
         df = df.drop(columns="")  # the row numbers that pandas writes
     if id is not None:
-        df[id] = df[id].replace("", None)
+        df[id] = df[id].str.normalize("NFC").replace("", None)
+        _require_one_spelling(df[id], df[time])
     values = [name for name in df.columns if name not in (id, time)]
     df[values] = read_number_columns(df[values], spelling.decimal, delimiter == ";")
+    notes = [name for name in values if df[name].dtype == object and name not in columns.covariates]
+    if id is None and notes and df[time].is_unique:
+        warnings.warn(f"The columns {notes} hold text, so they are not forecast.", stacklevel=2)
+        df = df.drop(columns=notes)
     return df.rename(columns={"": "ds"}), time or "ds"
 
 
@@ -77,6 +83,18 @@ def as_csv(df: pd.DataFrame) -> str:
     return df.assign(**{df.columns[0]: df.iloc[:, 0].map(text)}).rename(columns=text).to_csv(index=False)
 
 
+def _require_one_spelling(ids: pd.Series, times: pd.Series) -> None:
+    """Names that are nearly the same, and never share a time, are probably one series."""
+    names = ids.dropna().drop_duplicates()
+    plain = names.map(plain_name)
+    for _, alike in names[plain.duplicated(keep=False)].groupby(plain):
+        if times[ids.isin(alike)].is_unique:
+            raise ValueError(
+                f"Rows {alike.index[0]} and {alike.index[1]} name the series {alike.iloc[0]!a} and "
+                f"{alike.iloc[1]!a}. If they are one, spell them alike; if not, give them distinct names."
+            )
+
+
 def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
@@ -92,8 +110,8 @@ def _read_text(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
         )  # fmt: skip
     except (UnicodeError, csv.Error) as error:
         raise ValueError(
-            f"{path} is not a CSV file in {encoding.removesuffix('-sig')}: save it as CSV UTF-8 or parquet, or "
-            "pass encoding=..."
+            f"{path} is not a CSV file in {encoding.removesuffix('-sig')}: save it as CSV UTF-8 or parquet, "
+            "or pass encoding=..."
         ) from error
     except pd.errors.ParserError as error:
         raise ValueError(f"The rows of {path} do not match its header. {error}") from error

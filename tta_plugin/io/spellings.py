@@ -13,6 +13,12 @@ _SHORT_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d),?(.*)$"
 _ORDERS = {"%d/%m/%Y": (2, 1, 0), "%m/%d/%Y": (2, 0, 1), "%y/%m/%d": (0, 1, 2)}
 """Where the year, month and day stand."""
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COUNTED = {
+    "excel": ((25_000, 60_000), {"unit": "D", "origin": "1899-12-30"}),
+    "unix": ((5e8, 3e9), {"unit": "s"}),
+    "unix-ms": ((5e11, 3e12), {"unit": "ms"}),
+}
+"""Times written as numbers: their usual range, and how to read them."""
 
 
 def looks_like_date(value: Any) -> bool:
@@ -72,20 +78,35 @@ def read_time_column(column: pd.Series, date_format: str | None, zone: str | Non
     """Datetimes, or integers that number the steps. Times with an offset go to ``zone``, by default UTC."""
     codes, distinct = pd.factorize(column)
     text = pd.Series(distinct, column.index[np.unique(codes, return_index=True)[1]], name=column.name)
-    if date_format is None and text.str.fullmatch(r"-?\d+").mean() > 0.5:
-        _require(text, text.str.fullmatch(r"-?\d{1,18}"), "a whole number, as the other rows are")
+    if (text == "").any():
+        raise ValueError(f"Row {(text == '').idxmax()} has no time in column {text.name!r}.")
+    numbers = pd.to_numeric(text, errors="coerce")
+    if date_format in _COUNTED:
+        _require(text, numbers.notna(), "a number")
+        times = pd.to_datetime(numbers, **_COUNTED[date_format][1]).dt.round("s")
+    elif date_format == "steps" or (date_format is None and numbers.notna().mean() > 0.5):
         times = pd.to_datetime(text, format=_COMPACT.get(len(text.iloc[0]), "-"), errors="coerce")
-        if not (times.notna().all() and text.str.match("19|20").all() and text.str.len().nunique() == 1):
-            return pd.Index(text.astype(np.int64))[codes]
+        is_compact = times.notna().all() and text.str.match("19|20").all() and text.str.len().nunique() == 1
+        if date_format or not is_compact:
+            return _steps(text, numbers, asked=bool(date_format))[codes]
     else:
         times = _datetimes(text if date_format else _year_first(text), date_format)
-        _require(
-            text, times.notna(), "a time between 1700 and 2250 that can be read; date_format=... gives a form"
-        )
+        _require(text, times.notna(), "a time that can be read; its form can be given with date_format=...")
     found = pd.DatetimeIndex(times)[codes]
     if found.tz is not None or zone is None:
         return found if found.tz is None else found.tz_convert(zone or "UTC")
     return found.tz_localize(zone, ambiguous="infer")
+
+
+def _steps(text: pd.Series, numbers: pd.Series, asked: bool) -> pd.Index:
+    for name, (usual, _) in _COUNTED.items():
+        if numbers.between(*usual).all() and not asked:
+            raise ValueError(
+                f"Row {text.index[0]} has the time {text.iloc[0]!r}, which may be a date as a number or a "
+                f"count of steps: pass date_format='{name}' or date_format='steps'."
+            )
+    _require(text, text.str.fullmatch(r"-?\d{1,18}"), "a date or a whole number of steps")
+    return pd.Index(text.astype(np.int64))
 
 
 def _datetimes(text: pd.Series, date_format: str | None) -> pd.Series:

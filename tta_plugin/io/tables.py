@@ -1,5 +1,7 @@
 """What any table of series needs: its columns found, its times read, and results in its own types."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -40,15 +42,20 @@ def to_pandas(table: Any) -> pd.DataFrame:
 
 
 def find_column(df: pd.DataFrame, argument: str, name: Hashable | None) -> Hashable | None:
-    """The column with this name or, by default, a usual one. Letter case matters only if it must."""
+    """The column with this name or, by default, a usual one. Spelling matters only if it must."""
     wanted = USUAL_NAMES[argument] if name is None else (name,)
-    folded = {str(each).casefold() for each in wanted}
+    folded = set(map(plain_name, wanted))
     found = [column for column in wanted if column in df.columns] or [
-        column for column in df.columns if str(column).strip().casefold() in folded
+        column for column in df.columns if plain_name(column) in folded
     ]
     if len(found) > 1 or (name is not None and not found):
         raise missing_column(df, argument, name)
     return found[0] if found else None
+
+
+def plain_name(name: Hashable) -> str:
+    """A name without its letter case, Unicode form, spaces and marks between words."""
+    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def missing_column(df: pd.DataFrame, argument: str, name: Hashable | None = None) -> ValueError:

@@ -49,7 +49,7 @@ class Corrector:
         return [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
 
     def shares(self, slots: Tensor) -> list[float]:
-        """The weight of each adapter, then of the base, in these series' means; averaged over series and leads."""
+        """The weight of each adapter, then of the base, in the mean; averaged over these series and leads."""
         shares = self.combiner.shares(slots).tolist()
         return [*shares, 1 - sum(shares)]
 

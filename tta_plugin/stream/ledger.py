@@ -47,7 +47,7 @@ class Ledger:
         return self.rows[name]
 
     def record(self, windows: Windows, batch: list[int], **columns: Tensor) -> tuple[Tensor, Tensor]:
-        """Keep the first window of each series in every ``stride`` steps. Returns their rows, here and there."""
+        """Keep each series' first window in every ``stride`` steps. Returns their rows here and there."""
         slot, cutoff = windows.slot, windows.cutoff
         kept = (cutoff // self.stride > self._previous(slot, cutoff) // self.stride).nonzero()[:, 0]
         columns |= {

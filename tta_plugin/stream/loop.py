@@ -62,7 +62,7 @@ class Stream:
             series, cutoff = recorded
             within = (earliest[series] <= cutoff) & (cutoff <= last[series])
             return feed.asking(series[within], cutoff[within])
-        if self.base.backbone.joint and (earliest <= last).any():  # its series start together
+        if self.base.backbone.channels and (earliest <= last).any():  # its series start together
             earliest = np.maximum(earliest, earliest[earliest <= last].max())
         return feed.rolling(earliest, last, step)
 

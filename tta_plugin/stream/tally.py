@@ -29,7 +29,7 @@ class Tally:
 
     @staticmethod
     def keep(ledger: Ledger, rows: Tensor, issued: Issued, origin: Tensor) -> None:
-        """Mark new ledger rows for scoring, with the forecasts at ``origin`` as offsets from the frozen mean."""
+        """Mark new ledger rows for scoring; their forecasts are the rows ``origin`` of ``issued``."""
         stride = -(-issued.mean.shape[1] // SCORED_PER_HORIZON)
         cutoff = ledger["cutoff"][rows]
         chosen = ledger["usable"][rows] & (cutoff // stride > (cutoff - ledger["gap"][rows]) // stride)

@@ -1,0 +1,142 @@
+"""Replicas of the base in Ray actors. The adapters, and the passes that they make, stay here."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from unittest.mock import patch
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from .backbones import Backbone, Contexts, Forecast, as_backbone
+from .backbones.gaps import last_columns
+from .covariates import Covariates
+from .grid import Grid
+from .keys import SeriesKey
+
+try:
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
+    from ray.util import ActorPool
+except ModuleNotFoundError as error:
+    raise ImportError(
+        'This needs the ray extra. In your clone of tta_plugin, run: pip install ".[ray]"'
+    ) from error
+
+RETRIES = 4
+
+
+class OnRay(Backbone):
+    """A base whose batches are served by replicas, on the connected cluster or a local one started now.
+
+    Parameters
+    ----------
+    base, model
+        As for ``TTAPredictor``. It is loaded here and copied to the workers.
+    workers
+        How many replicas. One that dies is restarted, and its batch is computed again.
+    resources
+        For each, such as ``num_cpus=4`` or ``num_gpus=1``. By default one CPU.
+    """
+
+    def __init__(self, base: Any, workers: int = 2, model: str | None = None, **resources: Any) -> None:
+        self.local = as_backbone(base, model)
+        for name, default in vars(Backbone).items():
+            if not (name.startswith("_") or callable(default) or isinstance(default, property)):
+                setattr(self, name, getattr(self.local, name))
+        if not ray.is_initialized():
+            _connect()
+        options = {"num_cpus": 1} | resources
+        for name, key in (("num_cpus", "CPU"), ("num_gpus", "GPU")):
+            if (needed := workers * options.get(name, 0)) > (found := ray.cluster_resources().get(key, 0)):
+                raise ValueError(f"{workers} workers need {needed} {key}s, but the cluster has {found:g}.")
+        actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **options)(_Replica)
+        self._shipped = ray.put(self.local)  # held, so that a restarted worker finds it
+        self.replicas = [actor.remote(self._shipped) for _ in range(workers)]
+
+    def forecast(self, contexts: Contexts) -> Forecast:
+        return self.local.forecast(contexts)
+
+    def forecast_batches(self, batches: Sequence[Contexts]) -> list[Forecast]:
+        whole = self.local.reads_history
+        found = ActorPool(self.replicas).map(
+            lambda replica, batch: replica.forecast.remote(_detached(batch, whole)), list(batches)
+        )
+        return list(found)
+
+    def own_horizon(self, context_length: int, channels: int) -> int | None:
+        return self.local.own_horizon(context_length, channels)
+
+    def has_gradient(self, context_length: int, channels: int) -> bool:
+        return self.local.has_gradient(context_length, channels)
+
+    def fingerprint(self, context_length: int, channels: int) -> list[Any]:
+        return self.local.fingerprint(context_length, channels)
+
+
+def _connect() -> None:
+    if "RAY_ADDRESS" in os.environ:
+        ray.init()
+        return
+    # Ray's ports run any code that they are sent, so a local cluster listens on the loopback address.
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    # Its API server, unused here, would query the clouds' metadata addresses even with reports off.
+    with patch.object(Node, "start_api_server"):
+        ray.init("local", include_dashboard=False)
+
+
+class _Replica:
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+        if backbone.module is not None and ray.get_gpu_ids():
+            backbone.module.cuda()
+
+    def forecast(self, contexts: Contexts) -> Forecast:
+        with torch.no_grad():
+            return self.backbone.forecast(contexts).map(lambda column: column.to("cpu", copy=True))
+
+
+@dataclass
+class _Excerpt:
+    """What the catalog holds on one batch, whose rows are its slots."""
+
+    grid: Grid
+    covariates: Covariates
+    horizon: int
+    own_keys: Sequence[SeriesKey]
+    own_times: pd.Index
+    own_values: Tensor
+    own_dynamic: Tensor
+    own_static: Tensor
+
+    def keys(self, slot: Tensor) -> list[SeriesKey]:
+        return [self.own_keys[row] for row in slot.tolist()]
+
+    def times(self, slot: Tensor, step: Tensor) -> pd.Index:
+        return self.own_times[slot.numpy()]
+
+    def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        return last_columns(self.own_values[slot], length)
+
+    def dynamic(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        return last_columns(self.own_dynamic[slot], length + self.horizon)
+
+    def static(self, slot: Tensor) -> Tensor:
+        return self.own_static[slot]
+
+
+def _detached(batch: Contexts, whole_history: bool) -> Contexts:
+    """The batch on the CPU, with nothing of the stream or of the other batches attached."""
+    columns: dict[str, Any] = {
+        name: value.to("cpu", copy=True) for name, value in vars(batch).items() if isinstance(value, Tensor)
+    }
+    values = batch.history().cpu() if whole_history else columns["values"]
+    dynamic, static = batch.dynamic(max(values.shape[1], batch.values.shape[1])).cpu(), batch.static().cpu()
+    source = batch.catalog
+    catalog = _Excerpt(
+        source.grid, source.covariates, batch.horizon, batch.keys, batch.times(), values, dynamic, static
+    )
+    return replace(replace(batch, **columns), catalog=catalog, _slot=torch.arange(len(batch)))
