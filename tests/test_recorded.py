@@ -77,6 +77,12 @@ def test_forecasts_handed_in_tick_by_tick_equal_the_backtest(tmp_path):
     np.testing.assert_allclose(changed["base"], made["Naive"] + 0.1)
 
 
+def test_records_at_other_times_within_the_step_are_not_taken():
+    shifted = MODELS.forecast(8, DF).assign(ds=lambda df: df["ds"] + pd.Timedelta("30min"))
+    with pytest.raises(ValueError, match="No forecast of series 's0'"):
+        TTAPredictor("recorded", model="Naive").predict_df(DF, base_forecast=shifted)
+
+
 def test_its_own_output_is_a_recorded_base():
     kept = backtest(predictor("none"), DF, n_windows=5, keep_forecasts=True).forecasts
     pd.testing.assert_frame_equal(

@@ -87,6 +87,7 @@ class _Runs:
         self.boards = {name: self._board() for name in (BASE, NAIVE)}
         self.collector = Collector(len(feed.requests), stream.settings) if keep else None
         self.seconds: dict[str, float] = {}
+        self.last_windows: dict[str, np.ndarray] = {}
         self.statuses, self.weights = np.zeros(len(Status), np.int64), dict[int, list[float]]()
 
     def run(self, name: str, stream: Stream) -> None:
@@ -126,7 +127,7 @@ class _Runs:
             cutoffs,
             moment,
             int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
-            self._last_windows(),
+            self.last_windows,
             columns,
         )
 
@@ -145,19 +146,30 @@ class _Runs:
         self.weights[int(self.feed.requests.cutoff[rows[0]])] = stream.corrector.shares(
             stream.memory.roster.started
         )
+        self._keep_last_windows(rows, issued)
         if self.collector is not None:
             self.collector(rows, issued)
 
-    def _last_windows(self) -> dict[str, np.ndarray]:
-        """Each series' last forecast and the actuals around it."""
-        memory, scorer, series = self.stream.memory, self.boards[BASE].scorer, self.feed.requests.series
-        last = np.searchsorted(series, np.arange(len(self.feed.keys)), "right") - 1
-        latest = memory.latest.recall(memory.tensor(memory.roster.find(self.feed.keys)))
-        interval = [scorer.low, scorer.high]
-        columns = {BASE: latest.base_mean, f"{BASE} interval": latest.base_quantiles[..., interval]}
-        columns |= {ADAPTED: latest.mean, f"{ADAPTED} interval": latest.quantiles[..., interval]}
-        actual = self.truth.around(last, 1 - max(2 * self.horizon, 24), self.horizon)
-        return {name: column.cpu().numpy() for name, column in columns.items()} | {"actual": actual}
+    def _keep_last_windows(self, rows: np.ndarray, issued: Issued) -> None:
+        """Each series' last forecast and the actuals around it, for the plots."""
+        series, scorer = self.feed.requests.series, self.boards[BASE].scorer
+        last = np.flatnonzero(np.searchsorted(series, series[rows], "right") == rows + 1)
+        if len(last):
+            interval = [scorer.low, scorer.high]
+            found = {
+                BASE: issued.base_mean[last],
+                f"{BASE} interval": issued.base_quantiles[last][..., interval],
+            }
+            found |= {
+                ADAPTED: issued.mean[last],
+                f"{ADAPTED} interval": issued.quantiles[last][..., interval],
+            }
+            columns = {name: column.cpu().numpy() for name, column in found.items()}
+            columns["actual"] = self.truth.around(rows[last], 1 - max(2 * self.horizon, 24), self.horizon)
+            for name, column in columns.items():
+                if name not in self.last_windows:
+                    self.last_windows[name] = np.full((len(self.feed.keys), *column.shape[1:]), np.nan)
+                self.last_windows[name][series[rows[last]]] = column
 
 
 def _named(choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice]) -> Mapping[str, AdapterChoice]:

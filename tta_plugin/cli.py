@@ -128,8 +128,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         try:
             getattr(commands, args.command)(args)
-        except (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError) as error:
-            print(f"tta-plugin: {one_line(error)}", file=sys.stderr)
+        except Exception as error:
+            kind = (
+                "" if isinstance(error, ValueError | OSError | ImportError) else f"{type(error).__name__}: "
+            )
+            print(f"tta-plugin: {kind}{one_line(error)}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130

@@ -202,10 +202,7 @@ class Windows:
     def raw_contexts(self, length: int) -> Contexts:
         oldest = torch.maximum(self._oldest, self.cutoff - self._visible + 1)
         together = self._multivariate | self.task._base.backbone.joint
-        window, moment = (
-            runs(self.group, torch.where(together, -1, self.slot)),
-            runs(self.cutoff, self._phase),
-        )
+        window = runs(self.group, torch.where(together, -1, self.slot))
         values = self._catalog.values(self.slot, self.cutoff, length, oldest)
         if values[:, -1].isnan().any() and (empty := values.isnan().all(1)).any():
             # After an outage longer than the context, the base is shown the last value before it.
@@ -218,7 +215,7 @@ class Windows:
             window,
             self._seed,
             self.cutoff,
-            moment,
+            self._phase,
             task.horizon,
             task.season,
             task.levels,

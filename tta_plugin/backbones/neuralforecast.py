@@ -113,6 +113,10 @@ class NeuralForecastModel(Backbone):
         label = (contexts.window * len(order) + place // size) * self.mixes
         return in_parts(contexts, label, self._forecast_together).map(lambda rows: rows[order.argsort()])
 
+    def weights(self) -> list[Tensor]:
+        """Without the loss's, which the library's ``predict`` changes when it is asked for other levels."""
+        return [weight for name, weight in self.model.state_dict().items() if "loss." not in name]
+
     def _forecast_together(self, contexts: Contexts) -> Forecast:
         model, horizon = twin(self.model), contexts.horizon
         model.input_size, model.predict_horizon, model.explain = self.length, model.h, False

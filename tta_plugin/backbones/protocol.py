@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..arrays import runs
 from ..covariates import Covariates
 from ..grid import Grid
 from ..keys import SeriesKey
@@ -49,8 +50,8 @@ class Contexts:
     """``(rows,)``, for a base that draws samples."""
     cutoff: Tensor
     """``(rows,)``, in steps of ``catalog.grid``."""
-    moment: Tensor
-    """``(rows,)``. Rows with one number end at the same time."""
+    phase: Tensor
+    """``(rows,)``: where the series' times fall within a step."""
     horizon: int
     season: int
     levels: tuple[float, ...]
@@ -75,6 +76,11 @@ class Contexts:
         """``(rows,)``: how many rows each row's window has."""
         sizes = self.window.unique_consecutive(return_counts=True)[1]
         return sizes.repeat_interleave(sizes)
+
+    @property
+    def moment(self) -> Tensor:
+        """``(rows,)``. Adjacent rows with one number end at the same time."""
+        return runs(self.cutoff, self.phase)
 
     @property
     def lengths(self) -> Tensor:
@@ -180,6 +186,9 @@ class Backbone(ABC):
         weights = () if self.module is None else chain(self.module.parameters(), self.module.buffers())
         return next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
 
+    def weights(self) -> Iterable[Any]:
+        return () if self.module is None else self.module.state_dict().values()
+
     def own_horizon(self, context_length: int, channels: int) -> int | None:
         return self.prediction_length
 
@@ -192,7 +201,7 @@ class Backbone(ABC):
         if self.module is None:
             return [type(self).__name__]
         digest = hashlib.sha256()
-        for weight in self.module.state_dict().values():
+        for weight in self.weights():
             if isinstance(weight, Tensor) and weight.is_floating_point() and weight.numel() > 0:
                 sample = weight.flatten()[:: 1 + weight.numel() // 4096]
                 digest.update(sample.float().cpu().numpy().tobytes())

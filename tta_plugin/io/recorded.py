@@ -34,7 +34,7 @@ class Recorded(Backbone):
 
     def __init__(self, table: Any, columns: Columns, model: str | None) -> None:
         self._places: dict[SeriesKey, int] = {}
-        self._indexes: dict[Grid, tuple[pd.MultiIndex, np.ndarray]] = {}
+        self._grid: Grid | None = None
         self._series, self._values = np.empty(0, np.int64), np.empty((0, 1))
         if table is None:
             return
@@ -69,9 +69,11 @@ class Recorded(Backbone):
         return owner, index.get_level_values(1).to_numpy(np.int64)[rows]
 
     def forecast(self, contexts: Contexts) -> Forecast:
-        index, table = self._index(contexts.catalog.grid)
-        keys = contexts.keys
-        rows = index.get_indexer(pd.MultiIndex.from_arrays([self._find(keys), contexts.cutoff.cpu().numpy()]))
+        grid, keys = contexts.catalog.grid, contexts.keys
+        (index, table), places = self._index(grid), self._find(keys)
+        rows = index.get_indexer(pd.MultiIndex.from_arrays([places, contexts.cutoff.cpu().numpy()]))
+        if self._places and grid.unit != "M":  # a month's first and last day both stand for it
+            rows[self._phases[places] != contexts.phase.cpu().numpy()] = -1
         for row in np.flatnonzero(rows < 0)[:1].tolist():
             raise ValueError(
                 f"No forecast of series {keys[row][0]!r} from the cutoff "
@@ -88,8 +90,9 @@ class Recorded(Backbone):
         """Each window's series and cutoff, sorted, and the forecasts: ``(windows, horizon, columns)``."""
         if not self._places:
             return pd.MultiIndex.from_arrays([self._series, self._series]), self._values
-        if grid not in self._indexes:
-            step = grid.locate(self._times)[0]
+        if grid != self._grid:
+            step, phase = grid.locate(self._times)
+            self._phases = phase[np.unique(self._series, return_index=True)[1]]
             if self._cutoffs is None:
                 cutoff = pd.Series(step).groupby(self._series).transform("min").to_numpy() - 1
             else:
@@ -105,8 +108,8 @@ class Recorded(Backbone):
                 )
             table = np.full((len(index), horizon, self._values.shape[1]), np.nan)
             table[window, lead] = self._values
-            self._indexes[grid] = index, table
-        return self._indexes[grid]
+            self._grid, self._indexed = grid, (index, table)
+        return self._indexed
 
 
 def _required(df: pd.DataFrame, argument: str, name: Hashable | None) -> Hashable:

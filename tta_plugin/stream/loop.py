@@ -192,8 +192,12 @@ class Stream:
         )
         if not (warm and self.settings.warmup and self.settings.adapters):
             return False
+        return self._warm_up(feed, slots, joining, source)
 
-        slot, cutoff = memory.tensor(slots[joining.series]), int(head.cutoff[0])
+    def _warm_up(self, feed: Feed, slots: np.ndarray, joining: Requests, source: Runner) -> bool:
+        """Replay the past from ``source`` or, if it has none of it, from the base."""
+        memory = self.memory
+        slot, cutoff = memory.tensor(slots[joining.series]), int(joining.cutoff[0])
         first = memory.history.oldest(slot, memory.history["end"][slot]).cpu().numpy()
         earliest, stride = warmup_range(
             self.settings.warmup, first, cutoff, self.task, len(memory.roster.started)
@@ -207,11 +211,8 @@ class Stream:
                 past = self.plan(blank, earliest, np.full(len(keys), cutoff - stride), stride, runner)
             else:  # recorded forecasts cost nothing to replay
                 past = self.plan(blank, first, np.full(len(keys), cutoff - 1), 1, runner)
-                past = (
-                    past
-                    if self.settings.warmup == "auto"
-                    else past.some_requests(self.settings.warmup, last=True)
-                )
+                if self.settings.warmup != "auto":
+                    past = past.some_requests(self.settings.warmup, last=True)
             if len(past.requests):
                 break
         memory.roster["known"][slot] = NEVER
