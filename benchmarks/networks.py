@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,14 @@ QUIET = {
 }
 TRANSFORMER = {"hidden_size": 64, "n_heads": 4, "dropout": 0.1, "learning_rate": 1e-3}
 FROM_NEURALFORECAST = {
-    "DLinear": {"scaler_type": "standard", "learning_rate": 5e-3, "windows_batch_size": 256},
     "PatchTST": TRANSFORMER | {"encoder_layers": 2, "linear_hidden_size": 128, "windows_batch_size": 128},
     "iTransformer": TRANSFORMER | {"e_layers": 2, "d_ff": 128, "windows_batch_size": BATCH},
 }
+
+
+def by_channel(forecast: Callable[[Tensor], Tensor], context: Tensor) -> Tensor:
+    """Apply a map of ``(rows, time)`` to ``(batch, time, channels)``."""
+    return forecast(context.mT.flatten(0, 1)).unflatten(0, (len(context), -1)).mT
 
 
 class Normalised(nn.Module):
@@ -40,6 +45,21 @@ class Normalised(nn.Module):
         mean = context.mean(1, keepdim=True).detach()
         deviation = (context.var(1, keepdim=True, correction=0) + 1e-5).sqrt().detach()
         return self.network((context - mean) / deviation) * deviation + mean
+
+
+class DLinear(nn.Module):
+    """NeuralForecast's network. Its own scalers would also scale the loss, which flat windows then swamp."""
+
+    learning_rate = 1e-2
+
+    def __init__(self, context_length: int, horizon: int, channels: int) -> None:
+        from neuralforecast import models
+
+        super().__init__()
+        self.model = models.DLinear(h=horizon, input_size=context_length)
+
+    def forward(self, context: Tensor) -> Tensor:
+        return by_channel(lambda rows: self.model({"insample_y": rows[..., None]})[..., 0], context)
 
 
 class FreTS(nn.Module):
@@ -104,7 +124,7 @@ class MICN(nn.Module):
         return self.head(self.merge(torch.cat(outputs, 1)).mT[:, -self.horizon :]) + self.trend(trend).mT
 
 
-NETWORKS = {**FROM_NEURALFORECAST, "FreTS": FreTS, "MICN": MICN}
+NETWORKS = {**FROM_NEURALFORECAST, "DLinear": DLinear, "FreTS": FreTS, "MICN": MICN}
 
 
 def long_frame(values: np.ndarray) -> pd.DataFrame:
@@ -119,7 +139,13 @@ def neuralforecast(name: str, channels: int, context_length: int, horizon: int, 
 
     logging.disable(logging.INFO)
     kind = getattr(models, name)
-    settings = {"max_steps": STEPS, "num_lr_decays": 3, **FROM_NEURALFORECAST[name], **settings, **QUIET}
+    settings = {
+        "max_steps": STEPS,
+        "num_lr_decays": 3,
+        **FROM_NEURALFORECAST.get(name, {}),
+        **settings,
+        **QUIET,
+    }
     settings |= {"n_series": channels} if kind.MULTIVARIATE else {}
     return NeuralForecast([kind(h=horizon, input_size=context_length, loss=MSE(), **settings)], freq=1)
 
@@ -146,7 +172,7 @@ def trained(name: str, panel: Panel, context_length: int, horizon: int) -> Any:
 
 
 def _fit(model: Normalised, windows: Tensor) -> None:
-    optimiser = torch.optim.Adam(model.parameters(), 1e-3)
+    optimiser = torch.optim.Adam(model.parameters(), getattr(model.network, "learning_rate", 1e-3))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for _ in range(STEPS):
         batch = windows[torch.randint(len(windows), (BATCH,))]

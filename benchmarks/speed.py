@@ -4,6 +4,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tta_plugin import TTAPredictor, backtest
 from . import bases, data
 from .common import PUBLISHED, run, show
 from .literal import algorithm_1
+from .networks import by_channel
 
 Rows = Iterator[tuple[str, dict]]
 CONTEXT, HORIZON = 512, 24
@@ -116,7 +118,7 @@ def _as_function(name: str, panel: data.Panel, horizon: int) -> Callable[[torch.
         rows = lambda x: model({"insample_y": x[..., None]})[..., 0]  # noqa: E731
     else:
         rows = lambda x: bases.pipeline(name).model(context=x).quantile_preds[:, 4, :horizon]  # noqa: E731
-    return lambda context: rows(context.mT.flatten(0, 1)).unflatten(0, (len(context), -1)).mT
+    return partial(by_channel, rows)
 
 
 def literal(args: argparse.Namespace) -> Rows:

@@ -14,7 +14,7 @@ from .cache import cell
 from .common import gain, run, show
 from .networks import long_frame, neuralforecast
 
-REFIT_EVERY, TUNING_STEPS, TUNING_BATCH = 7, 40, 8
+REFIT_EVERY, REFIT_STEPS, TUNING_STEPS, TUNING_BATCH = 14, 200, 30, 8
 
 
 def _found(errors: dict, extra_seconds: float = 0.0) -> tuple[float, float]:
@@ -22,17 +22,21 @@ def _found(errors: dict, extra_seconds: float = 0.0) -> tuple[float, float]:
 
 
 def refit(horizon: int = 96, step: int = 47) -> dict:
-    """A DLinear trained on all that precedes the test, and trained on every seven windows."""
+    """A DLinear trained on all that precedes the test, and trained further every four weeks."""
     panel = data.standard("ETTh1")
     windows = (panel.values.shape[1] - panel.test_start - horizon) // step + 1
     known = panel.values.shape[1] - horizon - (windows - 1) * step
-    forecaster = neuralforecast("DLinear", len(panel.values), 96, horizon)
+    forecaster = neuralforecast(
+        "DLinear", len(panel.values), 96, horizon, learning_rate=5e-3, windows_batch_size=256
+    )
     forecaster.fit(long_frame(panel.values[:, :known]))
     found = {
         name: _found(run(panel, forecaster, adapter, horizon, step, n_windows=windows))
         for name, adapter in (("frozen", "none"), ("blend", "blend"))
     }
-    began = time.perf_counter()
+    (model,) = forecaster.models
+    model.max_steps = model.trainer_kwargs["max_steps"] = REFIT_STEPS
+    model.learning_rate, began = 5e-4, time.perf_counter()
     table = forecaster.cross_validation(
         long_frame(panel.values), n_windows=windows, step_size=step, refit=REFIT_EVERY
     )

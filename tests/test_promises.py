@@ -55,7 +55,7 @@ def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
             np.abs(adapted[window] - frozen[window]).max() / np.nanstd(trial.panel[window[0]])
             for window in frozen
         )
-        > 0.01
+        > 30 * checks.TOLERANCE
     )
 
 
