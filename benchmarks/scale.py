@@ -15,7 +15,7 @@ from gluonts.dataset.split import split
 from gluonts.ev import metrics
 from gluonts.model import evaluate_model
 
-from tta_plugin import HistoryRidge, ResidualRidge, TTAPredictor, backtest
+from tta_plugin import TTAPredictor, backtest
 from tta_plugin.arrays import DECILES
 
 from . import bases, data
@@ -23,7 +23,6 @@ from .common import show
 from .speed import CONTEXT, HORIZON, Waves, timed
 
 Rows = Iterator[tuple[str, dict]]
-POOLED = [HistoryRidge(pooling=None), ResidualRidge(pooling=None)]
 
 
 def apart(measure: Callable[..., dict], *arguments: Any) -> dict:
@@ -35,9 +34,9 @@ def _with_peak(measure: Callable[..., dict], *arguments: Any) -> dict:
     return measure(*arguments) | {"Peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
-def _ticks(series: int, history: int, count: int, step: int, adapter: Any) -> dict:
+def _ticks(series: int, history: int, count: int, step: int) -> dict:
     panel = Waves(series, history + count * step)
-    predictor = TTAPredictor(lambda x: x[:, -HORIZON:], adapter, context_length=CONTEXT, warmup=0)
+    predictor = TTAPredictor(lambda x: x[:, -HORIZON:], context_length=CONTEXT, warmup=0)
     first = timed(predictor.predict_df, panel.rows(0, history))[0]
     ticks = [panel.rows(end - step, end) for end in history + step * np.arange(1, count + 1)]
     tick = np.mean([timed(predictor.predict_df, rows)[0] for rows in ticks])
@@ -50,31 +49,9 @@ def _ticks(series: int, history: int, count: int, step: int, adapter: Any) -> di
 
 def ticks() -> Rows:
     """``predict_df`` with a base that costs nothing, over 48 steps, which include every kind of refit."""
-    for series, history, count, adapter in (
-        (1000, 600, 48, "blend"),
-        (1000, 16_384, 48, "blend"),
-        (1000, 600, 2, "blend"),
-        (10_000, 600, 2, "blend"),
-        (100_000, 600, 2, POOLED),
-    ):
-        label = f"{series:,} series of {history:,}, every {48 // count} steps" + ", pooled ridges" * (
-            adapter is POOLED
-        )
-        yield label, apart(_ticks, series, history, count, 48 // count, adapter)
-
-
-def _weather(adapter: str) -> dict:
-    panel = data.standard("Weather")
-    predictor = TTAPredictor(bases.load("ols", panel, 96, 720), adapter)
-    result = backtest(
-        predictor, panel.entries(), start=panel.start + panel.test_start, step=1, progress=False
-    )
-    return {"Windows": f"{result.statuses.sum():,}", "Seconds": result.seconds.sum()}
-
-
-def memory() -> Rows:
-    """A backtest at every step of Weather's test split, at H=720 on OLS."""
-    yield "blend", apart(_weather, "blend")
+    for series, history, count in ((1000, 600, 48), (1000, 16_384, 48), (1000, 600, 2), (10_000, 600, 2)):
+        label = f"{series:,} series of {history:,}, ticks {48 // count} apart"
+        yield label, apart(_ticks, series, history, count, 48 // count)
 
 
 def scoring() -> Rows:
@@ -110,7 +87,7 @@ def ray() -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ticks, memory, scoring, ray)}
+    tables = {table.__name__: table for table in (ticks, scoring, ray)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=list(tables))
     show(tables[parser.parse_args().table]())
