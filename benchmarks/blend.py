@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tta_plugin import Analogs, HistoryRidge, TTAPredictor, backtest
+from tta_plugin.diagnostics.wording import percent_gain
 
 from . import bases, data
 from .cache import cell
-from .common import gain, run, show
+from .common import run, show
 from .rectify import rectified_mse
 
 Rows = Iterator[tuple[str, dict]]
@@ -89,7 +90,10 @@ def ols_controls(args: argparse.Namespace) -> Rows:
         found = {
             key: cell(on_ols, name, 96, 7, variant, args.validation) for key, variant in variants.items()
         }
-        row = {key: gain(errors["adapted mse"], found["Blend"]["base mse"]) for key, errors in found.items()}
+        row = {
+            key: percent_gain(errors["adapted mse"], found["Blend"]["base mse"])
+            for key, errors in found.items()
+        }
         yield name, row | {"Coverage": 100 * found["Blend"]["adapted coverage"]}
 
 
@@ -124,7 +128,7 @@ def controls(args: argparse.Namespace) -> Rows:
         yield (
             name,
             {
-                f"{key}, {label}": gain(errors[f"adapted {metric}"], found["Blend"][f"base {metric}"])
+                f"{key}, {label}": percent_gain(errors[f"adapted {metric}"], found["Blend"][f"base {metric}"])
                 for metric, label in (("mse", "MSE"), ("wql", "pinball"))
                 for key, errors in found.items()
                 if f"adapted {metric}" in errors

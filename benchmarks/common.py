@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tta_plugin import TTAPredictor, backtest
+from tta_plugin.diagnostics.wording import percent_gain
 
 from .data import Panel
 
@@ -31,13 +32,10 @@ def run(
     ).metrics
     found = {f"{row} {name}": value for (row, name), value in metrics.stack(future_stack=True).items()}
     found |= {
-        f"{name} gain": gain(found[f"adapted {name}"], found[f"base {name}"]) for name in ("mse", "wql")
+        f"{name} gain": percent_gain(found[f"adapted {name}"], found[f"base {name}"])
+        for name in ("mse", "wql")
     }
     return found | {"seconds": time.perf_counter() - began}
-
-
-def gain(error: float, base_error: float) -> float:
-    return 100 * (1 - error / base_error)
 
 
 def show(rows: Iterable[tuple[str, dict[str, Any]]], mean: bool = False) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tta_plugin import DBCM, TTAPredictor, backtest
 from tta_plugin.diagnostics.shifts import add_shifts
+from tta_plugin.diagnostics.wording import percent_gain
 
 from . import bases, data
 from .cache import cell
-from .common import PUBLISHED, gain, run, show
+from .common import PUBLISHED, run, show
 from .literal import algorithm_1
 from .published import published_gain, published_mse
 
@@ -110,7 +111,10 @@ def ablations(args: argparse.Namespace) -> Rows:
         label = ", ".join(f"`{name}={value!r}`" for name, value in options.items()) or "Default"
         yield (
             label,
-            {"MSE": f"{found['adapted mse']:.4f}", "Gain": gain(found["adapted mse"], found["base mse"])},
+            {
+                "MSE": f"{found['adapted mse']:.4f}",
+                "Gain": percent_gain(found["adapted mse"], found["base mse"]),
+            },
         )
 
 

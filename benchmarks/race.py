@@ -10,10 +10,11 @@ import pandas as pd
 
 from tta_plugin import RACE, TTAPredictor
 from tta_plugin.arrays import DECILES
+from tta_plugin.diagnostics.wording import percent_gain
 
 from . import bases, data
 from .cache import cell
-from .common import PUBLISHED, gain, show
+from .common import PUBLISHED, show
 
 HORIZON = 64
 
@@ -96,11 +97,11 @@ def measure(base: str, name: str, variant: str, validation: bool) -> dict:
     frozen, adapted = run(base, found, "none")[1], run(base, found, adapter, **options)[1]
     changed = ~np.isclose(adapted["mse"], frozen["mse"], rtol=1e-9, atol=0)
     quintile = pd.qcut(frozen["mse"].rank(method="first"), 5, labels=False)
-    by_quintile = gain(*(errors["mse"].groupby(quintile).mean() for errors in (adapted, frozen)))
+    by_quintile = percent_gain(*(errors["mse"].groupby(quintile).mean() for errors in (adapted, frozen)))
     return {
-        "MSE": gain(adapted["mse"].mean(), frozen["mse"].mean()),
-        "MAE": gain(adapted["mae"].mean(), frozen["mae"].mean()),
-        "Pinball": gain(adapted["pinball"].mean(), frozen["pinball"].mean()),
+        "MSE": percent_gain(adapted["mse"].mean(), frozen["mse"].mean()),
+        "MAE": percent_gain(adapted["mae"].mean(), frozen["mae"].mean()),
+        "Pinball": percent_gain(adapted["pinball"].mean(), frozen["pinball"].mean()),
         "Accepted": 100 * changed.mean(),
         "Of those, helped": 100 * (adapted["mse"] < frozen["mse"])[changed].mean(),
         "MSE by quintile of the base's": " / ".join(f"{value:.0f}" for value in by_quintile),

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from tta_plugin.diagnostics.wording import percent_gain
+
 from . import bases, data
 from .cache import cell
-from .common import gain, run, show
+from .common import run, show
 from .networks import long_frame, neuralforecast
 
 REFIT_EVERY, REFIT_STEPS, TUNING_STEPS, TUNING_BATCH = 14, 200, 30, 8
@@ -72,7 +74,7 @@ def rows() -> Iterator[tuple[str, dict]]:
         for name, (mse, seconds) in found.items():
             yield (
                 f"{base}, {name}",
-                {"MSE": f"{mse:.4f}", "Gain": gain(mse, found["frozen"][0]), "Seconds": seconds},
+                {"MSE": f"{mse:.4f}", "Gain": percent_gain(mse, found["frozen"][0]), "Seconds": seconds},
             )
 
 

@@ -60,6 +60,11 @@ def places(index: Tensor) -> Tensor:
     return torch.empty_like(index).index_put_((order,), ranks)
 
 
+def first_in_stride(step: Tensor, gap: Tensor, stride: int) -> Tensor:
+    """Whether each step lies in a later run of ``stride`` steps than the one ``gap`` before it."""
+    return step // stride > (step - gap) // stride
+
+
 def ranges(start: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every ``range(start[i], start[i] + count[i])``, joined: the ``i`` and the value of each element."""
     owner = np.repeat(np.arange(len(count)), count)

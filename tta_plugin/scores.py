@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
-COUNT, SQUARED, ABSOLUTE = range(3)
+COUNT, SQUARED = range(2)
 
 
 class Scorer:

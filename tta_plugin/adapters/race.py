@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..arrays import first_in_stride
 from ..state import State
 from . import race_gate
 from .library import Retriever, blocks, empty_library, held, unit_keys
@@ -77,8 +78,7 @@ class RACE(Retriever):
 
     def learn(self, state: State, feedback: Feedback) -> None:
         """Shelve the matured windows, at most eight to a horizon, after noting them for the gate."""
-        stride = max(1, feedback.task.horizon // 8)
-        spaced = feedback.cutoff // stride > (feedback.cutoff - feedback.gap) // stride
+        spaced = first_in_stride(feedback.cutoff, feedback.gap, max(1, feedback.task.horizon // 8))
         for rows in (
             (feedback.matured & spaced & feedback.revealed.any(1)).nonzero()[:, 0].split(ROWS_PER_BATCH)
         ):

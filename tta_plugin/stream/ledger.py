@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..adapters import Windows
-from ..arrays import NEVER
+from ..arrays import NEVER, first_in_stride
 from ..state import State
 
 WINDOWS_PER_HORIZON = 96
@@ -49,7 +49,7 @@ class Ledger:
     def record(self, windows: Windows, batch: list[int], **columns: Tensor) -> tuple[Tensor, Tensor]:
         """Keep each series' first window in every ``stride`` steps. Returns their rows here and there."""
         slot, cutoff = windows.slot, windows.cutoff
-        kept = (cutoff // self.stride > self._previous(slot, cutoff) // self.stride).nonzero()[:, 0]
+        kept = first_in_stride(cutoff, cutoff - self._previous(slot, cutoff), self.stride).nonzero()[:, 0]
         columns |= {
             "slot": slot,
             "cutoff": cutoff,

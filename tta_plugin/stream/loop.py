@@ -117,10 +117,10 @@ class Stream:
                 end = self._segment_end(requests, slots, moments, start, stop)
                 self._reveal(feed, slots, requests[stop:end])
                 windows, stop = self._windows(slots, requests[start:end], mode), end
-                base = self._forecast(windows, source)
+                base = source.forecast(windows.shown())
                 issued = self._issue(windows, base, mode)
             if samples:
-                issued = self._with_samples(issued, base or self._forecast(windows, source))
+                issued = self._with_samples(issued, base or source.forecast(windows.shown()))
             sink(order[start:stop], issued)
             start = stop
 
@@ -129,7 +129,7 @@ class Stream:
         latest = self.memory.latest
         if not latest.holds(windows.slot, windows.cutoff, self._shown(windows)):
             return False
-        return source is self.base or latest.came_from(windows.slot, self._forecast(windows, source))
+        return source is self.base or latest.came_from(windows.slot, source.forecast(windows.shown()))
 
     def _learn(self, slots: np.ndarray, head: Requests, mode: Mode, warmed: bool) -> None:
         """All that happens between revealing a moment and forecasting from it."""
@@ -265,9 +265,6 @@ class Stream:
 
     def _shown(self, windows: Windows) -> Tensor:
         return windows.length.minimum(windows._visible).clamp(max=self.task.context_length)
-
-    def _forecast(self, windows: Windows, source: Runner) -> Forecast:
-        return source.forecast(windows.shown())
 
     def _with_samples(self, issued: Issued, base: Forecast) -> Issued:
         if base.samples is None:

@@ -66,6 +66,8 @@ class Memory:
 
     def require_future(self, feed: Feed) -> None:
         """Refuse a forecast whose future covariates stop short of its horizon."""
+        if not self.archive.covariates.future:
+            return
         slots, asked = self.roster.find(feed.keys), feed.requests
         for name in self.archive.covariates.future:
             ends = self.archive.rings[name]["end"].cpu().numpy()[slots[asked.series]]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..adapters import Feedback
-from ..arrays import sum_by
+from ..arrays import first_in_stride, sum_by
 from ..scores import COUNT, TERMS, Scorer
 from ..state import State
 from .issued import Issued, Status
@@ -31,8 +31,7 @@ class Tally:
     def keep(ledger: Ledger, rows: Tensor, issued: Issued, origin: Tensor) -> None:
         """Mark new ledger rows for scoring; their forecasts are the rows ``origin`` of ``issued``."""
         stride = -(-issued.mean.shape[1] // SCORED_PER_HORIZON)
-        cutoff = ledger["cutoff"][rows]
-        chosen = ledger["usable"][rows] & (cutoff // stride > (cutoff - ledger["gap"][rows]) // stride)
+        chosen = ledger["usable"][rows] & first_in_stride(ledger["cutoff"][rows], ledger["gap"][rows], stride)
         rows, origin = rows[chosen], origin[chosen]
         joined = torch.cat(
             [issued.base_quantiles[origin], issued.quantiles[origin], issued.mean[origin, :, None]], 2
