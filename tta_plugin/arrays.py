@@ -1,5 +1,8 @@
 """Small tensor routines that several parts share."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +10,8 @@ from torch import Tensor
 DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 NEVER = -(2**62)
 """A step before any real one."""
+VALUES_PER_BATCH = 2**20
+"""Large arrays are worked on in parts of about this size, which bounds memory and suits the caches."""
 
 
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
@@ -45,12 +50,21 @@ def batches(label: Tensor, size: int) -> list[slice]:
     return slices
 
 
+def take_rows(columns: Mapping[str, Any], rows: slice | Tensor) -> dict[str, Any]:
+    """These rows of each tensor, and all else as it is."""
+    if isinstance(rows, slice):
+        return {name: value[rows] if isinstance(value, Tensor) else value for name, value in columns.items()}
+    rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
+    return {
+        name: value.index_select(0, rows) if isinstance(value, Tensor) else value
+        for name, value in columns.items()
+    }
+
+
 def runs(*columns: Tensor) -> Tensor:
     """Number the runs of adjacent rows that agree in every column, from 0."""
-    starts = torch.zeros_like(columns[0], dtype=torch.bool)
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts.cumsum(0)
+    table = torch.stack(columns)
+    return (table.diff(prepend=table[:, :1]) != 0).any(0).cumsum(0)
 
 
 def places(index: Tensor) -> Tensor:
@@ -73,4 +87,4 @@ def ranges(start: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Sum the rows of ``values`` that share an index: ``(size, ...)``."""
-    return values.new_zeros(size, *values.shape[1:]).index_add(0, index, values)
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)

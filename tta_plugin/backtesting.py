@@ -88,7 +88,9 @@ class _Runs:
         self.collector = Collector(len(feed.requests), stream.settings) if keep else None
         self.seconds: dict[str, float] = {}
         self.last_windows: dict[str, np.ndarray] = {}
-        self.statuses, self.weights = np.zeros(len(Status), np.int64), dict[int, list[float]]()
+        self.statuses = np.zeros(len(Status), np.int64)
+        self.steps, self.moment = np.unique(feed.requests.cutoff, return_inverse=True)
+        self.shares = np.zeros((len(self.steps), len(stream.settings.adapters)))
 
     def run(self, name: str, stream: Stream) -> None:
         board, scoring = self.boards.setdefault(name, self._board()), 0.0
@@ -114,18 +116,17 @@ class _Runs:
         if self.collector is not None:
             columns = self.collector.columns | {"actual": self.truth.around(slice(None), 1, self.horizon)}
             forecasts = source.layout.table(feed, grid, columns, predictor.settings.quantile_levels)
-        steps, moment = np.unique(feed.requests.cutoff, return_inverse=True)
+        steps, shares = self.steps, self.shares / np.bincount(self.moment)[:, None]
         cutoffs = grid.stamps(steps, np.full(len(steps), feed.phase.min()), zone)
-        weighed = cutoffs[np.searchsorted(steps, list(self.weights))]
         return BacktestResult(
             predictor,
             forecasts,
             pd.Series({BASE: self.base.seconds} | self.seconds),
             pd.Series(self.statuses, [status.label for status in Status]),
-            pd.DataFrame(self.weights.values(), weighed, [*self.stream.corrector.names, BASE]),
+            pd.DataFrame(np.c_[shares, 1 - shares.sum(1)], cutoffs, [*self.stream.corrector.names, BASE]),
             {name: self.boards[name] for name in (BASE, *self.seconds, NAIVE)},
             cutoffs,
-            moment,
+            self.moment,
             int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
             self.last_windows,
             columns,
@@ -143,9 +144,8 @@ class _Runs:
         naive = repeat_season(past, season, self.horizon)
         self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(issued.quantiles), actual)
         self.statuses += np.bincount(issued.status.cpu().numpy(), minlength=len(Status))
-        self.weights[int(self.feed.requests.cutoff[rows[0]])] = stream.corrector.shares(
-            stream.memory.roster.started
-        )
+        if issued.shares is not None:
+            np.add.at(self.shares, self.moment[rows], issued.shares.cpu().numpy())
         self._keep_last_windows(rows, issued)
         if self.collector is not None:
             self.collector(rows, issued)

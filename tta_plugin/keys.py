@@ -1,6 +1,6 @@
 """How a series is named."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 
@@ -14,6 +14,8 @@ class SeriesKey(NamedTuple):
         """For tables: the id, with the channel if it has one."""
         return self.id if self.channel is None else f"{self.id}[{self.channel}]"
 
-    def order(self) -> tuple[bool, str, int]:
-        """A sort key that does not depend on the order of the input."""
-        return self.channel is not None, repr(self.id), self.channel or 0
+
+def in_order(keys: Sequence[SeriesKey]) -> list[int]:
+    """The keys' positions, in an order that does not depend on that of the input."""
+    ranks = [(channel is not None, repr(id), channel or 0) for id, channel in keys]
+    return sorted(range(len(ranks)), key=ranks.__getitem__)

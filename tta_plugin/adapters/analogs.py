@@ -33,6 +33,7 @@ class Analogs(Adapter):
     """
 
     learns_from_errors = False
+    reads_group = False
 
     seasons: int = 700
     neighbours: int = 32
@@ -48,6 +49,9 @@ class Analogs(Adapter):
         return 512
 
     def propose(self, state: State, windows: Windows) -> Proposal:
+        return Proposal(*windows.precomputed(self._mean_and_quantiles))
+
+    def _mean_and_quantiles(self, windows: Windows) -> tuple[Tensor, Tensor]:
         found = windows.frozen.new_full((3, *windows.frozen.shape), torch.nan)
         for season, rows in by_season(
             windows, windows.available(self.seasons * windows.task.season) + 8 * windows.task.horizon
@@ -55,7 +59,7 @@ class Analogs(Adapter):
             found[:, rows] = self._forecast(windows[rows], season)
         mean, median, deviation = found
         normal = torch.special.ndtri(mean.new_tensor(windows.task.levels)) * (torch.pi / 2) ** 0.5
-        return Proposal(mean, median[..., None] + deviation[..., None] * normal)
+        return mean, median[..., None].addcmul(deviation[..., None], normal)
 
     def _forecast(self, windows: Windows, season: int) -> Tensor:
         """``(3, rows, horizon)``: the mean, the median and the mean deviation; NaN with no analog."""

@@ -1,13 +1,14 @@
 """Features of the past for regressions that forecast each lead from a few dozen numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..arrays import VALUES_PER_BATCH
 from .windows import ERROR_LIMIT, Windows
 
 SEASON_HALF_LIVES = (0.1, 3.0, 20.0)
@@ -15,14 +16,12 @@ CYCLE_HALF_LIVES = (0.1, 6.0)
 """Of the profiles, in their own periods. The shortest is in effect the latest period alone."""
 SEASONS_READ, STEPS_READ = 56, 4096
 """The profiles read the shorter of these, but at least two cycles."""
-VALUES_PER_BATCH = 2**20
 
 BY_LEAD, COMMON = 14, 24
 """How many features vary with the lead, and how many do not."""
 
 
-@dataclass(frozen=True)
-class Features:
+class Features(NamedTuple):
     level: Tensor
     """``(rows, 1)``: the recent mean, from which the features and the forecast are measured."""
     volatility: Tensor
@@ -65,8 +64,9 @@ def by_season(windows: Windows, steps: int) -> Iterator[tuple[int, Tensor]]:
             yield season, rows
 
 
-def seasonal_features(windows: Windows, leads: Tensor) -> Features:
-    """The features for these leads, counted from 0."""
+def seasonal_features(windows: Windows, leads: Tensor | None = None) -> Features:
+    """The features for these leads, counted from 0; by default all."""
+    leads = torch.arange(windows.task.horizon, device=windows.slot.device) if leads is None else leads
     order, parts = [], []
     for season, rows in by_season(windows, windows.available(STEPS_READ) + BY_LEAD * len(leads)):
         order.append(rows)

@@ -28,6 +28,9 @@ class Adapter(ABC):
     learns_from_errors: ClassVar[bool] = True
     """If false, ``learn`` is never called, and no window is kept waiting for this adapter."""
 
+    reads_group: ClassVar[bool] = True
+    """If false, a proposal reads no other row, so a large group may come in parts, which saves memory."""
+
     @abstractmethod
     def start(self, task: Task) -> State:
         """The state before anything is learned."""

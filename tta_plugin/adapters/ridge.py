@@ -33,6 +33,8 @@ class _Ridge(Adapter):
         The steps after which an observation counts half.
     """
 
+    reads_group = False
+
     penalty: float = 10.0
     pooling: float | None = 30.0
     half_life: float = 16_000.0
@@ -44,16 +46,16 @@ class _Ridge(Adapter):
         return max(48, windows.task.horizon // 2, windows.task.season)
 
     @abstractmethod
-    def _problem(self, windows: Windows, features: Features, leads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _problem(
+        self, windows: Windows, features: Features, leads: Tensor | slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The regressors by lead, the common ones, and the forecast that the regression adds to."""
 
     def propose(self, state: State, windows: Windows) -> Proposal:
-        leads = torch.arange(windows.task.horizon, device=windows.slot.device)
-        if "features" not in windows.shared:
-            windows.shared["features"] = seasonal_features(windows, leads)
-        by_lead, common, origin = self._problem(windows, windows.shared["features"], leads)
-        if not state["pooled_sums"].any():
+        if not state["pooled_sums"][:, -1, -1].any():
             return Proposal(windows.frozen)
+        features = Features(*windows.precomputed(seasonal_features))
+        by_lead, common, origin = self._problem(windows, features, slice(None))
         return Proposal(origin + regression.predict(state, windows.slot, by_lead, common))
 
     def _train(
@@ -114,7 +116,9 @@ class HistoryRidge(_Ridge):
 
         self._train(state, examples(), series.slot, steps)
 
-    def _problem(self, windows: Windows, features: Features, leads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _problem(
+        self, windows: Windows, features: Features, leads: Tensor | slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
         return features.by_lead, features.common, features.level
 
 
@@ -138,7 +142,9 @@ class ResidualRidge(_Ridge):
         examples = ((batch[rows], target[rows], worth[rows]) for rows in batches(index, ROWS_PER_BATCH))
         self._train(state, examples, slots, sum_by(index, worth, len(slots)))
 
-    def _problem(self, windows: Windows, features: Features, leads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _problem(
+        self, windows: Windows, features: Features, leads: Tensor | slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
         frozen = windows.frozen[:, leads]
         of_base = torch.cat([(frozen - features.level)[..., None], windows.spread[:, leads]], 2)
         return (

@@ -1,14 +1,15 @@
 """What an adapter sees: scaled arrays, with nothing in them from after a row's cutoff."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import NEVER, runs
+from ..arrays import NEVER, runs, take_rows
 from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.protocol import Catalog, Contexts
 from ..backbones.runner import Runner
@@ -16,6 +17,7 @@ from ..backbones.runner import Runner
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
 LABEL_BYTES = 64
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -88,16 +90,29 @@ class Windows:
         return len(self.slot)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return replace(self, **self.columns(rows))
+        part = type(self)(**self.columns(rows))
+        if isinstance(rows, slice):
+            vars(part)["_whole"] = self, rows
+        return part
 
-    def columns(self, rows: slice | Tensor = slice(None)) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value[rows] if isinstance(value, Tensor) else value for name, value in values.items()}
+    def columns(self, rows: slice | Tensor | None = None) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return values if rows is None else take_rows(values, rows)
 
-    @cached_property
-    def shared(self) -> dict[str, Any]:
-        """A place for work that several adapters would repeat on these windows."""
-        return {}
+    def precomputed(self, compute: Callable[["Windows"], Sequence[Tensor]]) -> list[Tensor]:
+        """``compute(self)``, for arrays with one row per window that depend on nothing learned.
+
+        They are computed once for several adapters, and for several calls of ``propose``.
+        """
+        whole, rows = vars(self).get("_whole", (self, slice(None)))
+        return [column[rows] for column in whole.once(compute, lambda: compute(whole))]
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """``compute()``, kept under this key for as long as these windows are."""
+        kept = vars(self).setdefault("_kept", {})
+        if key not in kept:
+            kept[key] = compute()
+        return cast(T, kept[key])
 
     @property
     def length(self) -> Tensor:
@@ -131,29 +146,30 @@ class Windows:
     def past(self, length: int) -> Tensor:
         """``(rows, length)``: the values up to each cutoff, NaN where missing."""
         slots, index = self.slot.unique(return_inverse=True)
+        if 2 * len(slots) > len(self):
+            return self._read(self.cutoff, length)
         last = self.cutoff.new_full(slots.shape, NEVER).scatter_reduce_(0, index, self.cutoff, "amax")
         back = last[index] - self.cutoff
         reach = length + int(back.max())
         if 2 * reach * len(slots) > length * len(self):
-            return self.to_scale(self._catalog.values(self.slot, self.cutoff, length, self._oldest))
+            return self._read(self.cutoff, length)
 
         # The windows of a series overlap: read and scale its stretch once, and copy them out of that.
         row = torch.empty_like(slots).scatter_reduce_(
             0, index, torch.arange(len(self), device=index.device), "amin", include_self=False
         )
         first = self[row]
-        stretch = first.to_scale(self._catalog.values(slots, last, reach, first._oldest))
-        values = stretch.unfold(1, length, 1)[index, reach - length - back]
+        values = first._read(last, reach).unfold(1, length, 1)[index, reach - length - back]
         unlike = (self._scale != first._scale[index]) | (self._loc != first._loc[index])
         unlike |= (self._oldest != first._oldest[index]) & (
             self.length.minimum(self.cutoff - first._oldest[index] + 1) < length
         )
         if unlike.any():
-            other = self[unlike]
-            values[unlike] = other.to_scale(
-                self._catalog.values(other.slot, other.cutoff, length, other._oldest)
-            )
+            values[unlike] = self[unlike]._read(self.cutoff[unlike], length)
         return values
+
+    def _read(self, last: Tensor, length: int) -> Tensor:
+        return self.to_scale(self._catalog.values(self.slot, last, length, self._oldest))
 
     def context(self, length: int) -> Tensor:
         """Like ``past``, but only what the base is shown."""
@@ -197,12 +213,18 @@ class Windows:
     def shown(self) -> Contexts:
         """The contexts of the frozen forecast."""
         length = self.task.context_length
-        return self.raw_contexts(length if self.task._base.backbone.fixed_context else self.readable(length))
+        return self._raw_contexts(length if self.task._base.backbone.fixed_context else self.readable(length))
+
+    def base_windows(self) -> Tensor:
+        """``(rows,)``: one number for the adjacent rows that the base forecasts together."""
+        together = self._multivariate | self.task._base.backbone.joint
+        return runs(self.group, torch.where(together, -1, self.slot))
 
     def raw_contexts(self, length: int) -> Contexts:
+        return self.once(length, lambda: self._raw_contexts(length))
+
+    def _raw_contexts(self, length: int) -> Contexts:
         oldest = torch.maximum(self._oldest, self.cutoff - self._visible + 1)
-        together = self._multivariate | self.task._base.backbone.joint
-        window = runs(self.group, torch.where(together, -1, self.slot))
         values = self._catalog.values(self.slot, self.cutoff, length, oldest)
         if values[:, -1].isnan().any() and (empty := values.isnan().all(1)).any():
             # After an outage longer than the context, the base is shown the last value before it.
@@ -212,7 +234,7 @@ class Windows:
         task = self.task
         return Contexts(
             values,
-            window,
+            self.base_windows(),
             self._seed,
             self.cutoff,
             self._phase,
@@ -228,7 +250,7 @@ class Windows:
         """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""
         shape = (-1,) + (1,) * (raw.ndim - 1)
         scale = torch.where(self._scale > 0, self._scale, torch.nan)
-        return ((raw - self._loc.view(shape)) / scale.view(shape)).float()
+        return (raw - self._loc.view(shape)).mul_(scale.reciprocal_().view(shape)).float()
 
 
 @dataclass(frozen=True)

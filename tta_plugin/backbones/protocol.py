@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..arrays import runs
+from ..arrays import runs, take_rows
 from ..covariates import Covariates
 from ..grid import Grid
 from ..keys import SeriesKey
@@ -66,10 +66,7 @@ class Contexts:
         return len(self.values)
 
     def __getitem__(self, rows: slice | Tensor) -> "Contexts":
-        columns: dict[str, Any] = {
-            name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)
-        }
-        return replace(self, **columns)
+        return Contexts(**take_rows(vars(self), rows))
 
     @property
     def channels(self) -> Tensor:
@@ -128,9 +125,14 @@ class Forecast:
 
     @classmethod
     def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
+        if len(parts) == 1:
+            return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         mean, *rest = columns
         return cls(torch.cat(mean), *(None if column[0] is None else torch.cat(column) for column in rest))
+
+    def __getitem__(self, rows: slice) -> "Forecast":
+        return self.map(lambda column: column[rows])
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Forecast":
         rest = (None if column is None else change(column) for column in (self.quantiles, self.samples))
@@ -173,9 +175,9 @@ class Backbone(ABC):
     def forecast(self, contexts: Contexts) -> Forecast:
         """The forecasts, in any floating type and on any device."""
 
-    def forecast_batches(self, batches: Sequence[Contexts]) -> list[Forecast]:
+    def forecast_batches(self, batches: Sequence[Contexts]) -> Iterable[Forecast]:
         """The frozen forecasts of several batches, which need no gradient."""
-        return [self.forecast(batch) for batch in batches]
+        return map(self.forecast, batches)
 
     @property
     def device(self) -> torch.device:
@@ -217,9 +219,9 @@ class Backbone(ABC):
 
 def in_parts(contexts: Contexts, label: Tensor, forecast: Callable[[Contexts], Forecast]) -> Forecast:
     """Forecast the rows with each ``label`` apart, and return all in their order."""
-    order = label.argsort(stable=True)
     sizes = label.unique(return_counts=True)[1].tolist()
     if len(sizes) == 1:
         return forecast(contexts)
+    order = label.argsort(stable=True)
     joined = Forecast.join([forecast(contexts[rows]) for rows in order.split(sizes)])
     return joined.map(lambda column: column[order.argsort().to(column.device)])

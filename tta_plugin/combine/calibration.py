@@ -8,9 +8,8 @@ at the position below which that share of the actuals fell.
 import torch
 from torch import Tensor
 
-from ..adapters import Feedback
 from ..arrays import interpolate
-from .record import Record
+from .record import Blocks, Evidence, Record
 
 GRID = (0.1, 0.4, 0.7, 1.05, 1.5, 1.8, 2.2, 2.8, 4.0, 6.0, 12.0)
 HALF_LIFE = 24.0
@@ -19,8 +18,8 @@ POOL_PRIOR, SERIES_PRIOR, SKEW_PRIOR = 8.0, 64.0, 200.0
 
 
 class Calibration:
-    def __init__(self, horizon: int, levels: tuple[float, ...], device: torch.device) -> None:
-        self.levels = torch.tensor(levels, device=device)
+    def __init__(self, blocks: Blocks, levels: tuple[float, ...]) -> None:
+        self.blocks, self.levels = blocks, torch.tensor(levels, device=blocks.ends.device)
         self.knots = torch.special.ndtri(self.levels)
         above = (
             torch.cat([self.knots.new_tensor(GRID), self.knots[self.knots != 0].abs()])
@@ -28,38 +27,38 @@ class Calibration:
             .unique()
         )
         self.nodes = torch.cat([-above.flip(0), above.new_zeros(1), above])
-        self.record = Record(horizon, (len(self.nodes) + 1,), (HALF_LIFE,), (len(levels),), device)
+        self.record = Record(blocks, (len(self.nodes) + 1,), (HALF_LIFE,), (len(levels),))
         self.record.state["pooled_fit"][:] = self.knots
 
     def apply(self, slot: Tensor, quantiles: Tensor) -> Tensor:
         """Calibrate sorted ``(rows, horizon, levels)``."""
-        return interpolate(self.record.fit(slot)[:, self.record.block], self.knots, quantiles)
+        position, last = self.record.fit(slot), len(self.knots) - 2
+        lower = torch.searchsorted(self.knots, position, right=True).sub_(1).clamp_(0, last)
+        share = (position - self.knots.take(lower)) / self.knots.diff().take(lower)
+        lower, share = (table.index_select(1, self.blocks.of_lead) for table in (lower, share))
+        return quantiles.gather(2, lower).lerp_(quantiles[..., 1:].gather(2, lower), share)
 
-    def learn(self, feedback: Feedback, uncalibrated: Tensor) -> None:
-        record, bins = self.record, len(self.nodes) + 1
-        for block, rows, leads, weight in record.evidence(feedback):
-            quantiles = uncalibrated[rows, leads]
-            weight = weight * (quantiles[..., -1] > quantiles[..., 0])
-            position = interpolate(feedback.residual[rows, leads, None], quantiles, self.knots)
-            # Each actual is shared between its two nearest bins, so that rounding moves nothing.
-            place = interpolate(position, self.nodes, torch.arange(0.5, bins - 1, device=rows.device))[..., 0]
-            place = place.nan_to_num().clamp(0, bins - 1.001)
-            counts = weight.new_zeros(len(rows), bins).scatter_add_(
-                1, place.long(), weight * (1 - place.frac())
-            )
-            record.add(
-                block,
-                feedback.slot[rows],
-                counts.scatter_add_(1, place.long() + 1, weight * place.frac()),
-                weight,
-            )
-        slots = feedback.slot.unique()
+    def note(self, evidence: Evidence, quantiles: Tensor) -> None:
+        """Count each error's position among its uncalibrated ``(errors, levels)``."""
+        bins, weight = len(self.nodes) + 1, evidence.weight * (quantiles[:, -1] > quantiles[:, 0])
+        position = interpolate(evidence.residual[:, None], quantiles, self.knots)[:, 0]
+        # Each actual is shared between its two nearest bins, so that rounding moves nothing.
+        place = interpolate(position, self.nodes, torch.arange(0.5, bins - 1, device=weight.device))
+        place = place.nan_to_num_().clamp_(0, bins - 1.001)
+        lower, upper = place.long().add_(evidence.cell, alpha=bins), weight * place.frac()
+        counts = weight.new_zeros(*evidence.worth.shape, bins)
+        counts.view(-1).index_add_(0, lower, weight - upper).index_add_(0, lower + 1, upper)
+        self.record.add(evidence, counts, counts.sum(-1), evidence.worth > 0)
+
+    def refit(self, slots: Tensor) -> None:
+        record = self.record
         pooled = _shares(record.state["pooled_sums"], torch.special.ndtr(self.nodes), POOL_PRIOR)
-        own = _shares(record.state["sums"][slots], pooled, SERIES_PRIOR)
-        record.store(self._positions(pooled), slots, self._positions(own))
+        own = _shares(record.state["sums"].index_select(0, slots), pooled, SERIES_PRIOR)
+        positions = self._positions(torch.cat([pooled[None], own]))
+        record.store(positions[0], slots, positions[1:])
 
     def _positions(self, shares: Tensor) -> Tensor:
-        return interpolate(self.levels, shares, self.nodes).clamp(self.nodes[0], self.nodes[-1])
+        return interpolate(self.levels, shares, self.nodes).clamp_(-GRID[-1], GRID[-1])
 
 
 def _shares(counts: Tensor, prior: Tensor, strength: float) -> Tensor:

@@ -10,11 +10,14 @@ Each is fitted in stages, every stage shrunk towards the one before: all series'
 from the previous block), their fast record, then the series' own slow and fast ones.
 """
 
+from functools import cache
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 
-from ..adapters import Feedback
-from .record import Record, independence
+from ..arrays import sum_by
+from .record import Blocks, Evidence, Record
 
 MEAN, MEDIAN, WIDTH = range(3)
 BASE, RECENT = -2, -1
@@ -31,126 +34,137 @@ HALF_TRUST = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
 LARGEST_ERROR = 16.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
+ERRORS_PER_BATCH, SERIES_PER_BATCH = 8192, 1024
 
 
 class Guard:
-    def __init__(self, horizon: int, adapters: int, device: torch.device) -> None:
-        self.adapters, sources = adapters, adapters + 2
-        self.record = Record(horizon, (3, sources + 2, sources + 2), HALF_LIVES, (3, sources), device)
+    def __init__(self, blocks: Blocks, adapters: int) -> None:
+        self.blocks, self.adapters, device = blocks, adapters, blocks.ends.device
+        sources = adapters + 2
+        # The sums of products are symmetric, so only those on and above the diagonal are kept.
+        self.left, self.right = torch.triu_indices(sources + 2, sources + 2, device=device)
+        self.place = self.left.new_empty(sources + 2, sources + 2)
+        self.place[self.left, self.right] = self.place[self.right, self.left] = torch.arange(
+            len(self.left), device=device
+        )
+        self.record = Record(blocks, (3, len(self.left)), HALF_LIVES, (3, sources))
         self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
-        self.coherence = Record(horizon, (3,), HALF_LIVES[:1], (), device, by_series=False)
+        self.coherence = Record(blocks, (3,), HALF_LIVES[:1], (), by_series=False)
+        self.prior = torch.zeros(3, sources, dtype=torch.float64, device=device)
+        self.prior[:WIDTH, :adapters], self.prior[WIDTH, BASE] = 0.7 / max(adapters, 1), 1
+        self.strengths = self.prior.new_tensor([POOL_PRIORS, SERIES_PRIORS])
 
-    def weights(self, slot: Tensor) -> Tensor:
-        """``(rows, horizon, 3, sources)``"""
-        return self.record.fit(slot)[:, self.record.block]
+    def note(self, evidence: Evidence, offers: Tensor, miss: Tensor, width: Tensor) -> None:
+        """Score ``offers``, ``(errors, 3, sources)``, given the miss of the median and the width made of them."""
+        residual, size = evidence.residual, miss.abs()
+        typical = self._typical_error(evidence.slots).take(evidence.cell)
+        expected = width.where(width > 0, typical).add_(typical, alpha=0.1)
+        # Least squares on this is a Newton step on absolute error: only the side of the actual counts.
+        side = (residual - miss).addcdiv_(expected * miss, size.add(expected, alpha=0.03))
+        target = torch.stack([residual, side, 1.2 * size])[:, None]
+        columns = torch.cat([offers.permute(1, 2, 0), target, target], 1)  # (3, sources + 2, errors)
+        damping = (LARGEST_ERROR * typical / columns[MEAN].abs().amax(0)).clamp_(max=1)
+        emphasis = [damping.square(), damping / expected, (width > 0) * damping / expected.maximum(size / 4)]
+        columns *= torch.stack(emphasis).mul_(evidence.weight).sqrt_()[:, None]
+        columns[:, COUNT] = evidence.weight.sqrt()
+        sums = columns.new_zeros(evidence.worth.numel(), 3 * len(self.left))
+        for part, cell in zip(
+            columns.split(ERRORS_PER_BATCH, 2), evidence.cell.split(ERRORS_PER_BATCH), strict=True
+        ):
+            products = part.index_select(1, self.left).mul_(part.index_select(1, self.right))
+            sums.index_add_(0, cell, products.flatten(0, 1).T.contiguous())
+        self.record.add(evidence, sums.view(*evidence.worth.shape, 3, -1), evidence.worth)
 
-    def learn(self, feedback: Feedback, offers: Tensor, median: Tensor, width: Tensor) -> None:
-        """Score ``offers``, ``(rows, horizon, 3, sources)``, given the median and width made of them."""
-        for block, rows, leads, weight in self.record.evidence(feedback):
-            slot, residual = feedback.slot[rows], feedback.residual[rows, leads]
-            centre, issued_width = median[rows, leads], width[rows, leads]
-            typical, miss = self._typical_error(slot, block), (residual - centre).abs()
-            expected = issued_width.where(issued_width > 0, typical) + 0.1 * typical
-            # Least squares on this is a Newton step on absolute error: only the side of the actual counts.
-            side = centre + expected * (residual - centre) / (miss + 0.03 * expected)
-            target = torch.stack([residual, side, 1.2 * miss], -1)[..., None]
-            columns = torch.cat([offers[rows, leads], target, target], -1)
-            damping = (LARGEST_ERROR * typical / columns[..., MEAN, :].abs().amax(-1)).clamp(max=1)
-            emphasis = [
-                damping.square(),
-                damping / expected,
-                (issued_width > 0) * damping / expected.maximum(miss / 4),
-            ]
-            columns *= torch.stack(emphasis, -1).sqrt()[..., None]
-            columns[..., COUNT] = 1
-            columns = (columns * weight.sqrt()[..., None, None]).transpose(1, 2)
-            self.record.add(block, slot, columns.mT @ columns, weight)
-            self._note_coherence(feedback, offers, block, leads)
-        self._refit(feedback.slot.unique())
-
-    def _note_coherence(self, feedback: Feedback, offers: Tensor, block: int, leads: slice) -> None:
+    def note_coherence(self, evidence: Evidence, correction: Tensor) -> None:
         """Measure how far the leads of a block gain or lose together, on the windows that complete it."""
-        rows = feedback.fresh[:, leads.stop - 1].nonzero()[:, 0]
-        if len(rows):
-            residual = feedback.residual[rows, leads]
-            correction = offers[rows, leads, MEAN].sum(-1) * feedback.revealed[rows, leads]
-            together = (correction * residual).mean(1).square()
-            at_most = correction.square().mean(1) * residual.square().mean(1)
-            worth = independence(feedback.gap[rows, None], leads.stop)
-            sums = torch.stack([together, at_most, torch.ones_like(together)], 1) * worth
-            self.coherence.add(block, feedback.slot[rows], sums, worth)
+        feedback, blocks = evidence.feedback, self.blocks
+        correction, residual = correction * feedback.revealed, feedback.residual
+        products = torch.stack([correction * residual, correction.square(), residual.square()])
+        together, corrected, missed = products @ blocks.averages
+        worth = evidence.independence * feedback.fresh.index_select(1, blocks.ends - 1)
+        sums = torch.stack([together.square() * worth, corrected * missed * worth, worth], 2)
+        sums = sum_by(evidence.series, sums, len(evidence.slots))
+        self.coherence.add(evidence, sums, sums[..., 2])
 
-    def _typical_error(self, slot: Tensor, block: int) -> Tensor:
-        """``(rows, 1)``: the base's root mean squared error; the pool's, for a series with no record."""
-        own = self.record.state["sums"][slot, block, SLOW, MEAN]
-        pooled = self.record.state["pooled_sums"][block, SLOW, MEAN]
-        prior = (pooled[TARGET, TARGET] + 1e-3) / (pooled[COUNT, COUNT] + 1e-3)
-        return ((own[:, TARGET, TARGET] + 0.1 * prior) / (own[:, COUNT, COUNT] + 0.1)).sqrt()[:, None]
-
-    def _refit(self, slots: Tensor) -> None:
-        pooled = self.record.state["pooled_sums"].double()
-        prior = torch.zeros_like(self.record.state["pooled_fit"][0], dtype=torch.float64)
-        prior[:WIDTH, : self.adapters], prior[WIDTH, BASE] = 0.7 / max(self.adapters, 1), 1
-        blocks = []
-        for sums in pooled[:, SLOW]:
-            blocks.append(prior := _fit(sums, prior, POOL_PRIORS[SLOW]))
-        slow = torch.stack(blocks)
-        fast = _fit(pooled[:, FAST], slow, POOL_PRIORS[FAST])
+    def refit(self, slots: Tensor) -> None:
+        (pool_slow, pool_fast), (own_slow, own_fast) = self.strengths
+        slow_sums, fast_sums = self._unpacked(self.record.state["pooled_sums"]).unbind(1)
+        blocks = [self.prior]
+        for sums in slow_sums:
+            blocks.append(_fit(sums, blocks[-1], pool_slow))
+        slow = torch.stack(blocks[1:])
+        fast = _fit(fast_sums, slow, pool_fast)
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
         # Near leads gather evidence first and vouch, in part, for the later ones.
         together, at_most, count = self.coherence.state["pooled_sums"][:, 0, :, None].unbind(1)
         coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
-        proof = _significance(pooled[:, SLOW], slow) / coherence
-        for block in range(1, len(proof)):
-            proof[block] += proof[block - 1] / 2
-        for part in slots.split(4096):
-            own = self.record.state["sums"][part].double()
-            weights = _fit(own[:, :, SLOW], slow, SERIES_PRIORS[SLOW])
-            weights = _fit(own[:, :, FAST], weights + fast - slow, SERIES_PRIORS[FAST])
-            own_proof = proof.maximum(_significance(own[:, :, SLOW], weights) / coherence)
-            self.record.store(fast * _trust(proof), part, weights * _trust(own_proof))
+        proof = _significance(slow_sums, slow) / coherence
+        for earlier, later in pairwise(proof):
+            later.add_(earlier, alpha=0.5)
+        pooled, lately = fast * _trust(proof), fast - slow
+        for part in slots.split(SERIES_PER_BATCH):
+            slow_sums, fast_sums = self._unpacked(self.record.state["sums"].index_select(0, part)).unbind(2)
+            weights = _fit(fast_sums, _fit(slow_sums, slow, own_slow) + lately, own_fast)
+            own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
+            self.record.store(pooled, part, weights * _trust(own_proof))
+
+    def _unpacked(self, sums: Tensor) -> Tensor:
+        return sums.double()[..., self.place]
+
+    def _typical_error(self, slots: Tensor) -> Tensor:
+        """``(series, blocks)``: the base's root mean squared error; the pool's, for a new series."""
+        own = self.record.state["sums"][slots, :, SLOW, MEAN, -3:]
+        square, _, count = self.record.state["pooled_sums"][:, SLOW, MEAN, -3:].unbind(1)
+        return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
 
 
-def _gain(sums: Tensor, weights: Tensor) -> Tensor:
-    """How much of the summed squared target these weights explain."""
-    explained = 2 * sums[..., :TARGET, TARGET] - (sums[..., :TARGET, :TARGET] @ weights[..., None])[..., 0]
-    return (weights * explained).sum(-1)
-
-
-def _noise(sums: Tensor, weights: Tensor) -> Tensor:
-    """What these weights leave unexplained, per independent window."""
+def _gain_and_noise(sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """How much of the summed squared target the weights explain, and what is left per independent window."""
     total = sums[..., TARGET, TARGET]
-    return (total - _gain(sums, weights)).maximum(0.01 * total) / sums[..., COUNT, COUNT].clamp(
-        min=1e-9
-    ) + 1e-12
+    fitted = (sums[..., :TARGET, :TARGET] * weights.unsqueeze(-2)).sum(-1)
+    gain = (weights * fitted.neg_().add_(sums[..., TARGET, :TARGET], alpha=2)).sum(-1)
+    return gain, (total - gain).maximum(0.01 * total).div_(sums[..., COUNT, COUNT].clamp(min=1e-9)).add_(
+        1e-12
+    )
 
 
 def _significance(sums: Tensor, weights: Tensor) -> Tensor:
     """The squared t-statistic of the gain."""
-    return (_gain(sums, weights) / _noise(sums, weights)).clamp(min=0)
+    return torch.div(*_gain_and_noise(sums, weights)).clamp_(min=0)
 
 
 def _trust(significance: Tensor) -> Tensor:
-    trust = significance**4 / (significance**4 + HALF_TRUST**4)
+    trust = (HALF_TRUST / significance).pow_(4).add_(1).reciprocal_()
     trust[..., WIDTH] = 1
-    return trust[..., None]
+    return trust.unsqueeze(-1)
 
 
-def _fit(sums: Tensor, prior: Tensor, strength: tuple[float, ...]) -> Tensor:
+def _fit(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
     """Constrained least squares, ``(..., 3, sources)``, with a prior worth ``strength`` windows."""
-    ridge = (_noise(sums, prior) * sums.new_tensor(strength))[..., None]
-    gram = sums[..., :TARGET, :TARGET] + ridge.expand(*ridge.shape[:-1], prior.shape[-1]).diag_embed()
-    cross = sums[..., :TARGET, TARGET] + ridge * prior
-    limit = sums.new_tensor([1, 1, torch.inf])[:, None]
+    ridge = (_gain_and_noise(sums, prior)[1] * strength).unsqueeze(-1)
+    gram, cross = sums[..., :TARGET, :TARGET], sums[..., TARGET, :TARGET].addcmul(ridge, prior)
+    limit = _limits(sums.device)
     # Each broken constraint becomes a steep penalty, until the set of them settles.
-    wall = 1e6 * gram.diagonal(0, -1, -2).sum(-1, keepdim=True)
-    negative, excess = torch.zeros_like(cross, dtype=torch.bool), torch.zeros_like(wall, dtype=torch.bool)
+    # The prior's set is tried first.
+    wall = gram.diagonal(0, -1, -2).sum(-1, keepdim=True).add_(ridge, alpha=prior.shape[-1]).mul_(1e6)
+    negative, excess = (
+        (prior <= 0).expand_as(cross),
+        (prior.sum(-1, keepdim=True) > limit - 1e-9).expand_as(wall),
+    )
     for _ in range(2 * prior.shape[-1]):
-        walled = gram + (wall * negative).diag_embed() + (wall * excess)[..., None]
-        weights, before = torch.linalg.solve(walled, cross + wall * excess), (negative, excess)
-        negative, excess = weights < 0, weights.sum(-1, keepdim=True) > limit
+        ceiling = wall * excess
+        walled = gram + ceiling.unsqueeze(-1)
+        walled.diagonal(0, -1, -2).add_(ridge).addcmul_(wall, negative)
+        weights, before = torch.linalg.solve_ex(walled, cross + ceiling)[0], (negative, excess)
+        negative, excess = weights <= 0, weights.sum(-1, keepdim=True) > limit
         if torch.equal(negative, before[0]) and torch.equal(excess, before[1]):
             break
-    weights = weights.clamp(min=0)
-    return weights / (weights.sum(-1, keepdim=True) / limit).clamp(min=1)
+    weights.clamp_(min=0)
+    return weights / weights.sum(-1, keepdim=True).div_(limit).clamp_(min=1)
+
+
+@cache
+def _limits(device: torch.device) -> Tensor:
+    """What the weights of the mean, the median and the width may sum to."""
+    return torch.tensor([[1], [1], [torch.inf]], dtype=torch.float64, device=device)

@@ -1,7 +1,6 @@
 """Running sums over revealed errors, by block of leads: each series' own, and pooled."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -14,63 +13,91 @@ BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 """Where the blocks of leads end, as shares of the horizon."""
 
 
-def independence(gap: Tensor, leads: int) -> Tensor:
-    """What a window counts for over these leads, if its series' previous one was ``gap`` steps earlier."""
-    return (gap / leads).clamp(max=1)
+class Blocks:
+    def __init__(self, horizon: int, device: torch.device) -> None:
+        self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in BLOCK_ENDS}), device=device)
+        self.lengths = self.ends.diff(prepend=self.ends.new_zeros(1))
+        self.of_lead = torch.repeat_interleave(self.lengths)
+        self.averages = torch.nn.functional.one_hot(self.of_lead) / self.lengths
+        """``(horizon, blocks)``: the weights that average each block's leads."""
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __deepcopy__(self, memo: object) -> "Blocks":
+        return self
+
+
+class Evidence:
+    """The fresh errors of some series as one flat list, each in the cell of its series and block.
+
+    Evidence is counted in independent windows. The errors of one block of one window count 1 together,
+    and less if the series' previous window is so near that their targets overlap.
+
+    Parameters
+    ----------
+    peers
+        How many series give evidence now, these included.
+    """
+
+    def __init__(self, feedback: Feedback, blocks: Blocks, peers: int) -> None:
+        self.feedback, self.blocks = feedback, blocks
+        self.slots, self.series = feedback.slot.unique(return_inverse=True)
+        self.share = len(self.slots) / peers
+        self.independence = (feedback.gap[:, None] / blocks.ends).clamp_(max=1)
+        """``(rows, blocks)``: what each window counts for."""
+        self.row, self.lead = feedback.fresh.nonzero().unbind(1)
+        block = blocks.of_lead.index_select(0, self.lead)
+        self.cell = block.add(self.series.index_select(0, self.row), alpha=len(blocks))
+        self.weight = (self.independence / blocks.lengths).take(block.add(self.row, alpha=len(blocks)))
+        self.residual = feedback.residual.take(self.lead.add(self.row, alpha=feedback.task.horizon))
+        self.worth = self.total(self.weight)
+
+    def total(self, values: Tensor) -> Tensor:
+        """``(errors, ...)`` summed to ``(series, blocks, ...)``."""
+        return sum_by(self.cell, values, len(self.slots) * len(self.blocks)).unflatten(
+            0, (len(self.slots), -1)
+        )
 
 
 class Record:
     """Sums of one shape, kept with several memories. Old sums fade as evidence arrives, not as time passes.
 
-    Evidence is counted in independent windows. The errors of one block of one window count 1 together,
-    and less if the series' previous window is so near that their targets overlap. Series move together,
-    so ``n`` of them count ``sqrt(n)`` times as much as one.
+    Series move together, so in the pool ``n`` of them count ``sqrt(n)`` times as much as one.
     """
 
     def __init__(
         self,
-        horizon: int,
+        blocks: Blocks,
         shape: tuple[int, ...],
         half_lives: tuple[float, ...],
         fitted: tuple[int, ...],
-        device: torch.device,
         by_series: bool = True,
     ) -> None:
-        self.ends = sorted({math.ceil(share * horizon) for share in BLOCK_ENDS})
-        self.block = torch.bucketize(torch.arange(horizon), torch.tensor(self.ends), right=True).to(device)
-        self.half_lives = torch.tensor(half_lives, device=device).view(-1, *[1] * len(shape))
-        sums, fit = (
-            torch.zeros(len(self.ends), len(half_lives), *shape),
-            torch.zeros((len(self.ends), *fitted)),
-        )
+        self.rates = -1 / torch.tensor(half_lives, device=blocks.ends.device).view(-1, *[1] * len(shape))
+        sums, fit = torch.zeros(len(blocks), len(half_lives), *shape), torch.zeros((len(blocks), *fitted))
         own = {"sums": sums, "fit": fit, "is_fitted": torch.tensor(False)} if by_series else {}
-        self.state = State({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own).to(device)
+        self.state = State({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own).to(
+            self.rates.device
+        )
 
-    def evidence(self, feedback: Feedback) -> Iterator[tuple[int, Tensor, slice, Tensor]]:
-        """Each block with fresh errors: its number, those rows, its leads, and each error's weight."""
-        for block, (start, end) in enumerate(zip([0, *self.ends], self.ends, strict=False)):
-            rows = feedback.fresh[:, start:end].any(1).nonzero()[:, 0]
-            if len(rows):
-                worth = independence(feedback.gap[rows], end) / (end - start)
-                yield block, rows, slice(start, end), feedback.fresh[rows, start:end] * worth[:, None]
-
-    def add(self, block: int, slot: Tensor, sums: Tensor, weight: Tensor) -> None:
-        """Add each row's ``sums``, given the weights from ``evidence``."""
-        slots, index = slot.unique(return_inverse=True)
-        sums, evidence = sum_by(index, sums, len(slots)), sum_by(index, weight.sum(1), len(slots))
-        own, pooled = self.state.arrays.get("sums"), self.state["pooled_sums"]
-        keep = 0.5 ** (evidence.view(-1, *[1] * self.half_lives.ndim) / self.half_lives)
-        if own is not None:
-            own[slots, block] = own[slots, block] * keep + sums[:, None]
-        pooled[block] = pooled[block] * keep.mean(0) + sums.sum(0) / len(slots) ** 0.5
+    def add(self, evidence: Evidence, sums: Tensor, worth: Tensor, present: Tensor | None = None) -> None:
+        """Add ``(series, blocks, ...)``. The cells ``present`` are by default those with any ``worth``."""
+        shape, sums = (*worth.shape, *[1] * self.rates.ndim), sums[:, :, None]
+        keep = (worth.view(shape) * self.rates).exp2_()
+        if "sums" in self.state.arrays:
+            own = self.state["sums"]
+            own.index_copy_(0, evidence.slots, torch.addcmul(sums, own.index_select(0, evidence.slots), keep))
+        count = (worth > 0 if present is None else present).view(shape).sum(0).clamp_(min=1)
+        kept = ((keep - 1).sum(0) / count + 1) ** evidence.share
+        self.state["pooled_sums"].mul_(kept).addcmul_(sums.sum(0), (evidence.share / count).sqrt_())
 
     def store(self, pooled: Tensor, slots: Tensor, own: Tensor) -> None:
-        self.state["pooled_fit"] = pooled.float()
-        self.state["fit"][slots], self.state["is_fitted"][slots] = own.float(), True
+        self.state["pooled_fit"].copy_(pooled)
+        self.state["fit"].index_copy_(0, slots, own.float())
+        self.state["is_fitted"].index_fill_(0, slots, True)
 
     def fit(self, slot: Tensor) -> Tensor:
         """``(rows, blocks, ...)``: what was last stored for these series, or else the pooled fit."""
-        own = self.state["fit"][slot]
-        return own.where(
-            self.state["is_fitted"][slot].view(-1, *[1] * (own.ndim - 1)), self.state["pooled_fit"]
-        )
+        own, fitted = (self.state[name].index_select(0, slot) for name in ("fit", "is_fitted"))
+        return own.where(fitted.view(-1, *[1] * (own.ndim - 1)), self.state["pooled_fit"])

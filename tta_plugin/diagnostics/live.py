@@ -46,8 +46,9 @@ class Report:
 def report(stream: Stream) -> Report:
     """Scores what has arrived since the last review, so pass a copy."""
     memory, tally = stream.memory, stream.corrector.tally.state
-    weights, slots = stream.corrector.shares(memory.roster.started), memory.roster.started
-    stream.corrector.score_pending()
+    slots = memory.roster.started
+    weights = stream.corrector.combiner.shares(slots).mean(0).nan_to_num().tolist()
+    stream.corrector.tally.score(memory, early=True)
     sums = tally["sums"][slots].clone()
     # The tally cannot know the unit of MASE, which is taken from the history held now.
     season = memory.archive.grid.metric_season
@@ -71,6 +72,6 @@ def report(stream: Stream) -> Report:
         metrics(table[:, 0].sum(0), FORECASTS),
         metrics(table[:, 1].sum(0), FORECASTS),
         pd.DataFrame(by_series | dict(zip(labels, tally["counts"][slots].T.cpu().numpy(), strict=True))),
-        pd.Series(weights, [*stream.corrector.names, "base"]),
+        pd.Series([*weights, 1 - sum(weights)], [*stream.corrector.names, "base"]),
         pd.Series(tally["total counts"].cpu().numpy(), labels),
     )

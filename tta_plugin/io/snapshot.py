@@ -69,7 +69,9 @@ def _readable(name: str, value: Any) -> str:
 
 
 def _states(stream: Stream) -> dict[str, State]:
-    return stream.states() | {"pending": stream.memory.ledger.rows}
+    return stream.states() | {
+        f"{name} windows": each.table() for name, each in stream.corrector.ledgers().items()
+    }
 
 
 def _identity(stream: Stream) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from ..keys import SeriesKey
 from ..state import State
 from .feed import Feed, Requests, Supply
 from .history import History
-from .ring import Ring
 from .roster import Roster
+from .tape import Tape
 
 
 class Archive:
@@ -27,12 +27,12 @@ class Archive:
         self.roster, self.history, self.grid = roster, history, grid
         self.covariates, self.horizon = covariates, horizon
         self.zone: str | None = None
-        self.rings = {name: Ring(history.length + horizon, roster.device) for name in covariates.dynamic}
+        self.tapes = {name: Tape(history.length + horizon, roster.device) for name in covariates.dynamic}
         row = torch.full((len(covariates.static),), torch.nan, dtype=torch.float64)
         self.state = State(per_series={"values": row}).to(roster.device)
 
     def states(self) -> dict[str, State]:
-        return {"static": self.state} | {f"covariate {name}": ring.state for name, ring in self.rings.items()}
+        return {"static": self.state} | {f"covariate {name}": tape.state for name, tape in self.tapes.items()}
 
     def foresee(self, names: tuple[str, ...]) -> None:
         """From now on these covariates are known through the horizon."""
@@ -60,7 +60,7 @@ class Archive:
             begin, end = (track.releases.rows_through(owner, step) for step in (since, until))
             request, rows = ranges(begin, end - begin)
             cells = map(tensor, (slot[request], track.step[rows], track.releases.value[rows]))
-            changed.append(self.rings[name].write(*cells))
+            changed.append(self.tapes[name].write(*cells))
         for name, values in supply.static.items():
             held, given = (
                 self.state["values"][:, self.covariates.static.index(name)],
@@ -88,7 +88,7 @@ class Archive:
         )
         for index, name in enumerate(names.dynamic):
             ahead = self.horizon * (name in names.future)
-            found[:, index, : length + ahead] = self.rings[name].read(
+            found[:, index, : length + ahead] = self.tapes[name].read(
                 slot, cutoff + ahead, length + ahead, oldest
             )
         return found

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import NEVER, ranges
-from ..keys import SeriesKey
+from ..keys import SeriesKey, in_order
 from .settings import MOST_WINDOWS, require_count
 
 WHOLE_HISTORY = 2**40
@@ -63,7 +63,9 @@ class Feed:
         """A feed with no requests yet."""
         none = np.empty(0, dtype=np.int64)
         requests = Requests(none, none, none, none, none, none.astype(bool), none)
-        value = np.where(np.isfinite(value), value, np.nan).astype(float, copy=False)
+        value = np.asarray(value, float)
+        if np.isinf(value).any():
+            value = np.where(np.isinf(value), np.nan, value)
         return cls(
             keys, phase, np.concatenate([[0], np.cumsum(counts)]).astype(np.int64), step, value, requests
         )
@@ -81,18 +83,22 @@ class Feed:
     @cached_property
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         """Each series' first and last step; ``NEVER`` if it has no rows."""
-        steps, empty = np.append(self.step, NEVER), np.diff(self.offsets) == 0
-        return steps[np.where(empty, -1, self.offsets[:-1])], steps[np.where(empty, -1, self.offsets[1:] - 1)]
-
-    @cached_property
-    def _sorted_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        steps, rank = np.unique(self.step, return_inverse=True)
-        return steps, self.series * len(steps) + rank
+        first, last = np.full((2, len(self.keys)), NEVER)
+        filled = np.diff(self.offsets) > 0
+        first[filled], last[filled] = (
+            self.step[self.offsets[:-1][filled]],
+            self.step[self.offsets[1:][filled] - 1],
+        )
+        return first, last
 
     def rows_through(self, series: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The end of the series' rows up to and including ``step``. Rows must be in time order."""
-        steps, rows = self._sorted_rows
-        return np.searchsorted(rows, series * len(steps) + np.searchsorted(steps, step, side="right"))
+        low, high = self.offsets[series], self.offsets[series + 1]
+        for _ in range(int((high - low).max(initial=0)).bit_length()):  # bisect all at once
+            middle = (low + high) // 2
+            within = (middle < high) & (self.step.take(middle, mode="clip") <= step)
+            low, high = np.where(within, middle + 1, low), np.where(within, high, middle)
+        return low
 
     def asking(self, series: np.ndarray, cutoff: np.ndarray) -> "Feed":
         """This feed with these requests, given series by series and in time order."""
@@ -135,6 +141,8 @@ class Feed:
 
     def in_row_order(self) -> "Feed":
         """The rows in time order, with no requests. A step that comes twice takes its later value."""
+        if ((np.diff(self.step) > 0) | (np.diff(self.series) > 0)).all():
+            return self._with_rows(self.keys, self.phase, np.diff(self.offsets), slice(None))
         order = np.lexsort((self.step, self.series))
         rows = order[np.append(np.diff(self.step[order]) | np.diff(self.series[order]), 1) != 0]
         counts = np.bincount(self.series[rows], minlength=len(self.keys))
@@ -148,7 +156,7 @@ class Feed:
 
     def time_order(self) -> np.ndarray:
         """The requests by moment; within one, the members of a group adjacent and in a fixed order."""
-        rank = np.argsort(sorted(range(len(self.keys)), key=lambda index: self.keys[index].order()))
+        rank = np.argsort(in_order(self.keys))
         series = self.requests.series
         return np.lexsort((rank[series], self.phase[series], self.requests.cutoff))
 

@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from ..arrays import NEVER
-from .ring import Ring
+from ..arrays import NEVER, VALUES_PER_BATCH
 from .season import find_season
+from .tape import SLACK, Tape
 
 MIN_OBSERVATIONS = 8
 TRIMMED_SHARE = 0.005
 
 
-class History(Ring):
+class History(Tape):
     def __init__(self, length: int, season: int, device: torch.device) -> None:
         self.season, zero = season, torch.zeros((), dtype=torch.float64)
+        self.rescalings = 0
         super().__init__(
             length,
             device,
@@ -27,29 +28,36 @@ class History(Ring):
 
     def oldest(self, slot: Tensor, now: Tensor) -> Tensor:
         """The first step that may be read when the series' clock stands at ``now``."""
-        return torch.maximum(self["first"][slot], now - self.length + 1)
+        return self["first"][slot].maximum(self.reach(slot, now))
+
+    def reach(self, slot: Tensor, now: Tensor) -> Tensor:
+        """Likewise, however late the series began. A replay's clock may be far behind the last value."""
+        return now.maximum(self["end"][slot] - SLACK) - (self.length - 1)
 
     def write(self, slot: Tensor, step: Tensor, value: Tensor) -> Tensor:
-        self["negative_since"].scatter_reduce_(0, slot[value < 0], step[value < 0], "amin")
+        self["negative_since"].scatter_reduce_(0, slot, step.where(value < 0, -NEVER), "amin")
         return super().write(slot, step, value)
 
     def forget_scales(self) -> None:
         for name in ("loc", "scale", "season", "observations", "scaled_at"):
             self[name][:] = self.state.initial_rows[name]
 
-    def rescale(self, slot: Tensor, known: Tensor) -> None:
-        """Take a new mean, deviation and season from the steps up to ``known``, if enough are new."""
-        waited = known - self["scaled_at"][slot]
+    def needs_scale(self, slot: Tensor, known: Tensor) -> Tensor:
+        """Whether enough of the steps up to ``known`` are new, or the last is far from the rest."""
+        waited, scale = known - self["scaled_at"][slot], self["scale"][slot]
         latest = self.read(slot, known, 1, known)[:, 0]
-        scale = self["scale"][slot]
         outgrown = (scale == 0) | ((latest - self["loc"][slot]).abs() > 6 * scale)
-        due = (waited > 0) & (outgrown | (waited >= self["observations"][slot] // 16))
-        for rows in due.nonzero()[:, 0].split(256):
-            if len(rows):
-                self._rescale(slot[rows], known[rows])
+        return (waited > 0) & (outgrown | (waited >= self["observations"][slot] // 16))
+
+    def rescale(self, slot: Tensor, known: Tensor) -> None:
+        """Take a new mean, deviation and season from the steps up to ``known``, where they are needed."""
+        due = self.needs_scale(slot, known).nonzero()[:, 0]
+        for rows in due.split(1 + VALUES_PER_BATCH // 4 // self["values"].shape[1]) if len(due) else ():
+            self._rescale(slot[rows], known[rows])
+            self.rescalings += 1
 
     def _rescale(self, slot: Tensor, known: Tensor) -> None:
-        oldest = self.oldest(slot, self["end"][slot])
+        oldest = self.oldest(slot, known)
         values = self.read(slot, known, int((known - oldest + 1).max().clamp(min=1)), oldest)
         count = (~values.isnan()).sum(1)
         # The extremes are pulled in, so that a few wild values do not set the scale.

@@ -38,6 +38,8 @@ class Issued:
     base_mean: Tensor
     base_quantiles: Tensor
     status: Tensor
+    shares: Tensor | None = None
+    """``(rows, adapters)``: their weights in the mean."""
     samples: Tensor | None = None
 
 
@@ -87,7 +89,11 @@ class Collector:
         self.columns: dict[str, np.ndarray] = {}
 
     def __call__(self, rows: np.ndarray, issued: Issued) -> None:
-        columns = vars(issued) | {"quantiles": issued.quantiles[..., self.levels], "base_quantiles": None}
+        columns = vars(issued) | {
+            "quantiles": issued.quantiles[..., self.levels],
+            "base_quantiles": None,
+            "shares": None,
+        }
         for name, column in columns.items():
             if column is not None:
                 array = column.cpu().numpy()

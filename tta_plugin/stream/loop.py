@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..adapters import Task, Windows
-from ..arrays import NEVER, ranges
+from ..arrays import NEVER, batches
 from ..backbones import Forecast
 from ..backbones.runner import Runner
 from ..combine.samples import move_samples
@@ -20,23 +19,24 @@ from .corrector import Corrector
 from .feed import Feed, Requests
 from .issued import Issued
 from .memory import Memory
-from .ring import SLACK
 from .schedule import warmup_range
 from .settings import LARGEST_STATE_GB, MOST_SERIES, Settings, require_count
+from .stretch import Stretch
+from .tape import SLACK
 
 Sink = Callable[[np.ndarray, Issued], None]
 """Takes the positions of some of a feed's requests, and their forecasts."""
 Mode = Literal["live", "prior", "replay"]
 """Forecasts that a user asked for, those of ``fit``, and those of a new series' warm-up."""
 
-VALUES_PER_SEGMENT = 2**22
+VALUES_PER_STRETCH = 2**22
 
 
 class Stream:
     """Everything that a predictor has seen and learned.
 
-    Requests are issued in segments: runs of cutoffs between which nothing is learned and no series
-    joins. A segment is computed as one batch and equals its cutoffs taken one by one.
+    Requests are issued in stretches: runs of cutoffs that the base forecasts in one batch. A stretch equals
+    its cutoffs taken one by one.
     """
 
     def __init__(
@@ -82,10 +82,8 @@ class Stream:
         slots = self.memory.roster.find(feed.keys)
         self._register(feed, slots, np.flatnonzero(slots < 0))
         memory, slot = self.memory, self.memory.tensor(slots)
-        memory.store(slot[feed.series], memory.tensor(feed.step), memory.tensor(feed.value))
-        memory.store_covariates(feed, slots)
-        memory.roster["known"][slot] = memory.history["end"][slot]
-        memory.roster["heard"][slot] = memory.roster["age"]
+        memory.store(feed, slots)
+        memory.roster.advance(slot, memory.history["end"][slot])
 
     def restart(self) -> None:
         """For a stream that holds history alone: make room for its series, and have each warm up again."""
@@ -106,22 +104,21 @@ class Stream:
         start = 0
         while start < len(requests):
             stop = int(moments[np.searchsorted(moments, start, side="right")])
-            head = requests[start:stop]
-            warmed = mode != "replay" and self._admit(feed, slots, head, source, warm=mode == "live")
-            self._reveal(feed, slots, head)
-            windows = self._windows(slots, head, mode)
+            warmed = self._reveal(feed, slots, requests[start:stop], source, mode)
+            windows = self._windows(slots, requests[start:stop])
+            memory.roster.advance(windows.slot, windows.cutoff)
             if mode != "replay" and self._is_retry(windows, source):
-                issued, base = memory.latest.recall(windows.slot), None
+                issued = memory.latest.recall(windows.slot)
+                sink(
+                    order[start:stop],
+                    _with_samples(issued, source.forecast(windows.shown())) if samples else issued,
+                )
             else:
-                self._learn(slots, head, mode, warmed)
-                end = self._segment_end(requests, slots, moments, start, stop)
-                self._reveal(feed, slots, requests[stop:end])
-                windows, stop = self._windows(slots, requests[start:end], mode), end
-                base = source.forecast(windows.shown())
-                issued = self._issue(windows, base, mode)
-            if samples:
-                issued = self._with_samples(issued, base or source.forecast(windows.shown()))
-            sink(order[start:stop], issued)
+                self._learn(slots, windows, mode, warmed)
+                if (end := self._stretch_end(requests, slots, moments, start, stop)) > stop:
+                    memory.store(feed, slots, requests[stop:end])
+                    windows, stop = self._windows(slots, requests[start:end]), end
+                self._issue(windows, order[start:stop], sink, mode, source, samples)
             start = stop
 
     def _is_retry(self, windows: Windows, source: Runner) -> bool:
@@ -131,68 +128,84 @@ class Stream:
             return False
         return source is self.base or latest.came_from(windows.slot, source.forecast(windows.shown()))
 
-    def _learn(self, slots: np.ndarray, head: Requests, mode: Mode, warmed: bool) -> None:
+    def _learn(self, slots: np.ndarray, windows: Windows, mode: Mode, warmed: bool) -> None:
         """All that happens between revealing a moment and forecasting from it."""
-        roster, slot, step = self.memory.roster, self.memory.tensor(slots[head.series]), int(head.cutoff[0])
-        self.memory.ledger.withdraw(slot, step)
+        roster, slot, step = self.memory.roster, windows.slot, int(windows.cutoff[0])
+        for ledger in self.corrector.ledgers().values():
+            ledger.withdraw(slot, step)
         newcomers = slot[~roster["started"][slot]]
-        roster["started"][slot], roster["heard"][slot] = True, roster["age"]
+        roster["started"][slot] = True
         self.corrector.welcome(newcomers)
         if self.corrector.learn(step, now=warmed) and mode != "replay":
             self._expire(slots)
-        self.corrector.open_batches(self._windows(slots, head, mode))
+        self.corrector.open_batches(step, lambda: self.memory.on_current_scale(windows))
 
-    def _issue(self, windows: Windows, base: Forecast, mode: Mode) -> Issued:
+    def _issue(
+        self, stretch: Windows, order: np.ndarray, sink: Sink, mode: Mode, source: Runner, samples: bool
+    ) -> None:
+        """Forecast, correct and record. Only a single moment can be so large that it goes in parts."""
+        whole = any(adapter.reads_group for adapter in self.settings.adapters)
+        for part in batches(stretch.group if whole else stretch.base_windows(), self._most_rows):
+            base = source.forecast(stretch[part].shown())
+            for rows, windows, issued in Stretch(self.corrector, stretch[part], base, mode != "replay"):
+                if mode != "replay":
+                    self._record(windows, issued, mode)
+                sink(order[part][rows], _with_samples(issued, base[rows]) if samples else issued)
+
+    def _record(self, windows: Windows, issued: Issued, mode: Mode) -> None:
         roster, latest, tally = self.memory.roster, self.memory.latest, self.corrector.tally
-        issued = self.corrector.issue(windows, base, scored=mode == "live")
         if mode == "live":
             replaced = windows.slot[latest["cutoff"][windows.slot] == windows.cutoff]
-            tally.count(replaced, latest["status"][replaced], sign=-1)
+            if len(replaced):
+                tally.count(replaced, latest["status"][replaced], sign=-1)
             tally.count(windows.slot, issued.status)
-        roster["heard"][windows.slot] = roster["age"]
-        if mode != "replay":
-            latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
-        if mode == "live":
+            if self.settings.adapters:
+                tally.keep(windows, issued, len(roster))
             roster["frontier"].clamp_(min=windows.cutoff[-1])
-        return issued
+        latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
 
-    def _segment_end(
+    @property
+    def _most_rows(self) -> int:
+        return max(
+            1, VALUES_PER_STRETCH // (self.task.context_length + self.task.horizon * len(self.task.levels))
+        )
+
+    def _stretch_end(
         self, requests: Requests, slots: np.ndarray, moments: np.ndarray, start: int, stop: int
     ) -> int:
-        """How far the requests from ``stop`` on can be issued together with the moment ``start:stop``."""
-        quiet = min(requests.cutoff[start] + SLACK, *(plan.quiet_until for plan in self.corrector.schedules))
-        row_size = self.task.context_length + self.task.horizon * len(self.task.levels)
-        end = min(
-            int(np.searchsorted(requests.cutoff, quiet, side="right")), start + VALUES_PER_SEGMENT // row_size
-        )
+        """How far the requests from ``stop`` on can be forecast together with the moment ``start:stop``."""
+        roster, corrector, step = self.memory.roster, self.corrector, int(requests.cutoff[start])
+        end = min(int(np.searchsorted(requests.cutoff, step + SLACK, side="right")), start + self._most_rows)
         if end <= stop:
             return stop
         rest = requests[stop:end]
         slot, cutoff = self.memory.tensor(slots[rest.series]), self.memory.tensor(rest.cutoff)
-        plain = (
-            (slot >= 0) & self.memory.roster["started"][slot] & (self.memory.latest["cutoff"][slot] != cutoff)
+        plain = (slot >= 0) & roster["started"][slot] & (self.memory.latest["cutoff"][slot] != cutoff)
+        # Once learners run, a request is stored early only if that changes nothing that they can read:
+        # its rows are all new, they push no old ones out, and no series can have expired by then.
+        lasting = self.settings.expire_after - int(roster.silences().max()) - 2 * corrector.review_period
+        ahead = (cutoff <= roster["known"][slot] + SLACK) & (
+            cutoff <= step + lasting * bool(corrector.adapters)
         )
-        special = np.flatnonzero(~plain.cpu().numpy() | rest.revises)
+        early = (ahead.cpu().numpy() & (rest.since != NEVER)) | (rest.cutoff <= corrector.quiet_until)
+        special = np.flatnonzero(~(plain.cpu().numpy() & early) | rest.revises)
         end = stop + int(special[0]) if len(special) else end
         return int(moments[np.searchsorted(moments, end, side="right") - 1])
 
-    def _admit(self, feed: Feed, slots: np.ndarray, head: Requests, source: Runner, warm: bool) -> bool:
-        """Register the moment's new series and replay their past. Returns whether any was replayed."""
+    def _reveal(self, feed: Feed, slots: np.ndarray, head: Requests, source: Runner, mode: Mode) -> bool:
+        """Store a moment's rows, and replay the past of its new series. Returns whether any was replayed."""
+        if mode == "replay":
+            return False
         memory, series = self.memory, head.series
-        unknown = series[slots[series] < 0]
-        self._register(feed, slots, unknown)
-        joining = head[~memory.roster["started"][memory.tensor(slots[series])].cpu().numpy()]
-        if not len(joining):
-            return False
+        self._register(feed, slots, series[slots[series] < 0])
+        joins = ~memory.roster["started"][memory.tensor(slots[series])].cpu().numpy()
         # From its first row: a series that expired earlier in this feed starts again.
-        self._reveal(
-            feed,
-            slots,
-            replace(joining, begin=feed.offsets[joining.series], since=np.full(len(joining), NEVER)),
-        )
-        if not (warm and self.settings.warmup and self.settings.adapters):
-            return False
-        return self._warm_up(feed, slots, joining, source)
+        from_first = replace(head, begin=feed.offsets[series], since=np.full(len(head), NEVER))
+        memory.store(feed, slots, from_first[joins])
+        warms = joins.any() and mode == "live" and self.settings.warmup and self.settings.adapters
+        warmed = bool(warms) and self._warm_up(feed, slots, head[joins], source)
+        memory.store(feed, slots, head[~joins])
+        return warmed
 
     def _warm_up(self, feed: Feed, slots: np.ndarray, joining: Requests, source: Runner) -> bool:
         """Replay the past from ``source`` or, if it has none of it, from the base."""
@@ -232,20 +245,10 @@ class Stream:
         for state in states:
             state.grow(slots)
 
-    def _reveal(self, feed: Feed, slots: np.ndarray, requests: Requests) -> None:
-        """Store the requests' rows and move their series' clocks."""
-        memory, slot = self.memory, slots[requests.series]
-        owner, rows = ranges(requests.begin, requests.end - requests.begin)
-        memory.store(
-            memory.tensor(slot[owner]), memory.tensor(feed.step[rows]), memory.tensor(feed.value[rows])
-        )
-        memory.store_covariates(feed, slots, requests)
-        memory.roster["known"].scatter_reduce_(0, memory.tensor(slot), memory.tensor(requests.cutoff), "amax")
-
     def _expire(self, slots: np.ndarray) -> None:
         """Age the stream by one review and forget the series that have been silent too long."""
         roster = self.memory.roster
-        silent = (roster["group"] >= 0) & (roster["age"] - roster["heard"] >= self.settings.expire_after)
+        silent = roster.silences() >= self.settings.expire_after
         roster["age"].add_(self.corrector.review_period)
         if silent.any():
             self._remove(silent.nonzero()[:, 0])
@@ -253,23 +256,24 @@ class Stream:
 
     def _remove(self, slots: Tensor) -> None:
         self.corrector.forget(slots)
-        self.memory.ledger.drop(torch.isin(self.memory.ledger["slot"], slots))
         self.memory.roster.remove(slots)
         for state in self.states().values():
             state.clear(slots)
 
-    def _windows(self, slots: np.ndarray, requests: Requests, mode: Mode) -> Windows:
-        slot, cutoff = self.memory.tensor(slots[requests.series]), self.memory.tensor(requests.cutoff)
-        now = self.memory.history["end"][slot] if mode == "replay" else cutoff
-        return self.memory.windows(slot, cutoff, now, self.memory.tensor(requests.visible))
+    def _windows(self, slots: np.ndarray, requests: Requests) -> Windows:
+        slot, cutoff, visible = map(
+            self.memory.tensor, (slots[requests.series], requests.cutoff, requests.visible)
+        )
+        return self.memory.windows(slot, cutoff, cutoff, visible)
 
     def _shown(self, windows: Windows) -> Tensor:
         return windows.length.minimum(windows._visible).clamp(max=self.task.context_length)
 
-    def _with_samples(self, issued: Issued, base: Forecast) -> Issued:
-        if base.samples is None:
-            raise ValueError("output='samples' needs a base that draws samples; this one does not.")
-        return replace(issued, samples=move_samples(base.samples, issued.base_quantiles, issued.quantiles))
+
+def _with_samples(issued: Issued, base: Forecast) -> Issued:
+    if base.samples is None:
+        raise ValueError("output='samples' needs a base that draws samples; this one does not.")
+    return replace(issued, samples=move_samples(base.samples, issued.base_quantiles, issued.quantiles))
 
 
 def _discard(rows: np.ndarray, issued: Issued) -> None:

@@ -1,15 +1,15 @@
 """What a stream knows of its series, and the views of it that learners get."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapters import Feedback, Task, Windows
-from ..adapters.windows import ERROR_LIMIT
-from ..arrays import NEVER
+from ..adapters import Task, Windows
+from ..arrays import NEVER, VALUES_PER_BATCH, ranges
 from ..covariates import Covariates
 from ..grid import Grid, zone_name
 from ..keys import SeriesKey
@@ -18,13 +18,12 @@ from .archive import Archive
 from .feed import WHOLE_HISTORY, Feed, Requests
 from .history import History
 from .issued import Latest
-from .ledger import Ledger
 from .roster import Roster
 from .settings import Settings
 
 
 class Memory:
-    """The series and their past, the pending windows and the latest forecasts."""
+    """The series and their past, and the latest forecasts."""
 
     def __init__(
         self, task: Task, settings: Settings, grid: Grid, covariates: Covariates, device: torch.device
@@ -35,12 +34,10 @@ class Memory:
             max(settings.history_length, task.context_length + 4 * task.horizon), task.season, device
         )
         self.archive = Archive(self.roster, self.history, grid, covariates, task.horizon)
-        waiting = [adapter.learns_from_errors for adapter in settings.adapters]
-        self.ledger = Ledger(task.horizon, len(task.levels), waiting, device)
         self.latest = Latest(task.horizon, len(task.levels), device)
 
     def states(self) -> dict[str, State]:
-        own = {name: getattr(self, name).state for name in ("roster", "history", "ledger", "latest")}
+        own = {name: getattr(self, name).state for name in ("roster", "history", "latest")}
         return own | self.archive.states()
 
     def tensor(self, array: np.ndarray | Sequence[int]) -> Tensor:
@@ -70,7 +67,7 @@ class Memory:
             return
         slots, asked = self.roster.find(feed.keys), feed.requests
         for name in self.archive.covariates.future:
-            ends = self.archive.rings[name]["end"].cpu().numpy()[slots[asked.series]]
+            ends = self.archive.tapes[name]["end"].cpu().numpy()[slots[asked.series]]
             for request in np.flatnonzero(ends < asked.cutoff + self.task.horizon)[:1]:
                 raise ValueError(
                     f"The base needs the covariate {name!r} of series "
@@ -95,14 +92,13 @@ class Memory:
                 "If they jitter, pass freq=..."
             )
         ends, starts = self.ends(feed), feed.offsets[:-1][np.diff(feed.offsets) > 0]
-        before = np.roll(feed.step, 1)
-        before[starts] = np.where(ends == NEVER, feed.span[0], ends)[feed.series[starts]]
+        jump = np.empty_like(feed.step)
+        np.subtract(feed.step[1:], feed.step[:-1], out=jump[1:])
+        jump[starts] = (feed.span[0] - np.where(ends == NEVER, feed.span[0], ends))[np.diff(feed.offsets) > 0]
         limit = self.max_gap or archive.grid.longest_gap
-        for row in np.flatnonzero(feed.step - before > limit)[:1]:
+        for row in np.flatnonzero(jump > limit)[:1]:
             series = feed.series[row]
-            times = archive.grid.stamps(
-                np.array([before[row], feed.step[row]]), feed.phase[[series] * 2], zone
-            )
+            times = archive.grid.stamps(feed.step[row] - [jump[row], 0], feed.phase[[series] * 2], zone)
             raise ValueError(
                 f"Series {feed.keys[series].id!r} jumps from {times[0]} to {times[1]}, more than {limit:,} "
                 "steps. Is a time mistyped? If not, pass a larger max_gap=..."
@@ -120,94 +116,59 @@ class Memory:
             wanted = np.array(
                 [index for index, key in enumerate(feed.keys) if key.id in named], dtype=np.int64
             )
-        asked = feed.take(wanted)
+        asked = feed if len(wanted) == len(feed.keys) else feed.take(wanted)
         cutoff = np.where(asked.span[1] == NEVER, self.ends(asked), asked.span[1])
         return asked.asking(np.arange(len(wanted)), cutoff), feed.take(
             np.setdiff1d(np.arange(len(feed.keys)), wanted)
         )
 
-    def store(self, slot: Tensor, step: Tensor, value: Tensor) -> None:
-        self.latest["revised"][self.history.write(slot, step, value)] = True
-
-    def store_covariates(self, feed: Feed, slots: np.ndarray, requests: Requests | None = None) -> None:
-        """Store what these requests make known; by default, everything."""
-        if feed.supply is not None:
+    def store(self, feed: Feed, slots: np.ndarray, requests: Requests | None = None) -> None:
+        """Store what these requests make known; by default, everything. No clock moves."""
+        slot, begin, counts = slots, feed.offsets[:-1], np.diff(feed.offsets)
+        if requests is not None:
+            slot, begin, counts = slots[requests.series], requests.begin, requests.end - requests.begin
+        edges = np.flatnonzero(np.diff(counts.cumsum() // VALUES_PER_BATCH)) + 1
+        for part in np.split(np.arange(len(slot)), edges) if counts.any() else ():
+            owner, rows = ranges(begin[part], counts[part])
+            cells = map(self.tensor, (slot[part][owner], feed.step[rows], feed.value[rows]))
+            self.latest["revised"][self.history.write(*cells)] = True
+        if feed.supply is not None and len(slot):
             self.latest["revised"][self.archive.write(feed, feed.supply, slots, requests)] = True
 
     def windows(self, slot: Tensor, cutoff: Tensor, now: Tensor, visible: Tensor | None = None) -> Windows:
-        """Windows with no forecast yet, as they look when the series' rows end at ``now``."""
-        roster, history = self.roster, self.history
+        """Windows with no forecast yet, as they look when the series' clocks stand at ``now``."""
+        channel, identity, group, multivariate, phase = (
+            self.roster[name].index_select(0, slot)
+            for name in ("channel", "hash", "group", "multivariate", "phase")
+        )
         nothing = torch.zeros((), device=self.device).expand(len(slot), self.task.horizon, 2)
+        seed = identity.add(cutoff, alpha=1_000_003).add_(2_147_483_629 * (self.task.seed % 2**31)) % 2**62
         return Windows(
             self.task,
             slot,
             cutoff,
-            roster["channel"][slot],
-            roster["hash"][slot],
-            history["season"][slot],
+            channel,
+            identity,
             frozen=nothing[..., 0],
             spread=nothing,
-            usable=history["scale"][slot] > 0,
             _catalog=self.archive,
-            _group=roster["group"][slot],
-            _multivariate=roster["multivariate"][slot],
-            _phase=roster["phase"][slot],
-            _seed=(roster["hash"][slot] + 1_000_003 * cutoff + 2_147_483_629 * (self.task.seed % 2**31))
-            % 2**62,
-            _loc=history["loc"][slot],
-            _scale=history["scale"][slot],
-            _oldest=history.oldest(slot, now),
+            _group=group,
+            _multivariate=multivariate,
+            _phase=phase,
+            _seed=seed,
+            _oldest=self.history.oldest(slot, now),
             _visible=torch.full_like(slot, WHOLE_HISTORY) if visible is None else visible,
+            **self._scales(slot),
         )
 
     def series(self, slot: Tensor) -> Windows:
         """Each series at the last step that learners may see."""
-        return self.windows(slot, self.roster["known"][slot], self.history["end"][slot])
+        known = self.roster["known"][slot]
+        return self.windows(slot, known, known)
 
-    def collect(self, learner: int, closing: int, whole_batches: bool) -> tuple[Feedback, Tensor]:
-        """The pending windows with news for a learner, and their ledger rows. Marks that news as given."""
-        ledger, horizon = self.ledger, self.task.horizon
-        rows = (ledger["live"] & ~ledger["finished"][:, learner]).nonzero()[:, 0]
-        known = self.roster["known"][ledger["slot"][rows]]
-        leads = (known - ledger["cutoff"][rows]).clamp(0, horizon)
-        seen = ledger["leads_seen"][rows, learner]
-        due = known >= horizon + (ledger["batch"][rows, learner] if whole_batches else ledger["cutoff"][rows])
+    def on_current_scale(self, windows: Windows) -> Windows:
+        return replace(windows, **self._scales(windows.slot))
 
-        # A group's window goes whole, because the base and the mixers read across its channels.
-        slot = ledger["slot"][rows]
-        moments = ledger["cutoff"][rows].unique(return_inverse=True)[1]
-        groups, group = self.roster["group"][slot].unique(return_inverse=True)
-        window = moments * len(groups) + group
-        order = (window * len(self.roster.keys) + self.roster["channel"][slot]).argsort()
-        order = order[torch.isin(window[order], window[(leads > seen) | due])]
-        rows, slot, leads, seen, due = rows[order], slot[order], leads[order], seen[order], due[order]
-
-        cutoff = ledger["cutoff"][rows]
-        blank = self.windows(slot, cutoff, self.history["end"][slot], ledger["visible"][rows])
-        columns = blank.columns()
-        columns |= {name: ledger[name][rows] for name in ("frozen", "spread", "usable")}
-        columns |= {f"_{name}": ledger[name][rows] for name in ("loc", "scale")}
-        windows = Windows(**columns)
-        target = windows.to_scale(self.history.read(slot, cutoff + horizon, horizon, windows._oldest))
-        lead = torch.arange(horizon, device=self.device)
-        revealed = (lead < leads[:, None]) & ~target.isnan() & windows.usable[:, None]
-        feedback = Feedback(
-            **columns,
-            residual=torch.where(revealed, target - windows.frozen, 0.0).clamp(-ERROR_LIMIT, ERROR_LIMIT),
-            revealed=revealed,
-            fresh=revealed & (lead >= seen[:, None]),
-            matured=(leads == horizon) & (seen < horizon),
-            gap=ledger["gap"][rows].clamp(max=self.history.length),
-            batch=ledger["batch"][rows, learner],
-            latest=(ledger["batch"][rows, learner] == closing) & (leads > seen),
-            due=due,
-        )
-        ledger["leads_seen"][rows, learner], ledger["finished"][rows, learner] = leads, due
-        ledger.drop(rows[ledger["finished"][rows].all(1)])
-        return feedback, rows
-
-    def drop_unreadable(self) -> None:
-        """Drop pending windows whose context has left the history."""
-        ledger, history = self.ledger, self.history
-        age = history["end"][ledger["slot"]] - ledger["cutoff"]
-        ledger.drop(age > history.length - min(self.task.context_length, history.length // 2))
+    def _scales(self, slot: Tensor) -> dict[str, Any]:
+        season, loc, scale = (self.history[name].index_select(0, slot) for name in ("season", "loc", "scale"))
+        return {"season": season, "usable": scale > 0, "_loc": loc, "_scale": scale}

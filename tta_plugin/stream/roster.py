@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..arrays import NEVER
-from ..keys import SeriesKey
+from ..keys import SeriesKey, in_order
 from ..state import State
 
 
@@ -73,7 +73,8 @@ class Roster:
         """Register new series and return their slots."""
         held = len(self.keys)
         free = (slot for slot in count() if slot >= held or self.keys[slot] is None)
-        slots = np.array([next(free) for _ in keys], dtype=np.int64)
+        slots, order = np.empty(len(keys), np.int64), in_order(keys)
+        slots[order] = [next(free) for _ in keys]
         self.keys += [None] * (int(slots.max()) + 1 - held)
         self.state.grow(len(self.keys))
         for key, slot in zip(keys, slots.tolist(), strict=True):
@@ -81,8 +82,17 @@ class Roster:
         self["phase"][slots] = torch.as_tensor(phases, device=self.device)
         self["hash"][slots] = self["hash"].new_tensor([zlib.crc32(repr(tuple(key)).encode()) for key in keys])
         self["multivariate"][slots] = self["started"].new_tensor([key.channel is not None for key in keys])
-        self._seat(sorted(slots.tolist(), key=lambda slot: self.key(slot).order()))
+        self._seat(slots[order].tolist())
         return slots
+
+    def advance(self, slot: Tensor, cutoff: Tensor) -> None:
+        """Move these series' clocks: learners may now see their values up to these steps."""
+        self["known"].scatter_reduce_(0, slot, cutoff, "amax")
+        self["heard"][slot] = self["age"]
+
+    def silences(self) -> Tensor:
+        """By slot, how far the stream has aged since the series was last heard of; 0 if it is free."""
+        return (self["age"] - self["heard"]) * (self["group"] >= 0)
 
     def remove(self, slots: Tensor) -> None:
         for slot in slots.tolist():
