@@ -12,6 +12,7 @@ import torch
 from tqdm.auto import tqdm
 
 from .adapters import AdapterChoice
+from .backbones import Contexts
 from .backbones.metered import Metered
 from .backbones.seasonal import repeat_season
 from .diagnostics.result import ADAPTED, BASE, NAIVE, BacktestResult
@@ -66,8 +67,8 @@ def backtest(
         feed = _rolling(stream, source, whole.in_row_order(), n_windows, start, step)
         total, hidden = len(feed.requests) * (1 + len(rivals)), None if progress is None else not progress
         with (
-            tqdm(total=total, desc="backtest", unit="window", disable=hidden) as bar,
-            closing(Metered(stream.base, keeps=bool(rivals))) as base,
+            _Progress(total, int(feed.requests.cutoff.min()), hidden) as bar,
+            closing(Metered(stream.base, bool(rivals), bar.forecast)) as base,
         ):
             runs = _Runs(stream, feed, base, bar, keep_forecasts)
             runs.run(ADAPTED, stream)
@@ -78,10 +79,25 @@ def backtest(
         return runs.result(predictor, source)
 
 
+class _Progress(tqdm):
+    """Moves with the base, which runs many windows ahead of the scoring. Warm-up is not counted."""
+
+    def __init__(self, total: int, first_cutoff: int, hidden: bool | None) -> None:
+        super().__init__(total=total, desc="backtest", unit="window", disable=hidden)
+        self.first_cutoff, self.done = first_cutoff, 0
+
+    def forecast(self, batch: Contexts) -> None:
+        self.update(min(self.total - self.n, int((batch.cutoff >= self.first_cutoff).sum())))
+
+    def scored(self, windows: int) -> None:
+        self.done += windows
+        self.update(max(0, self.done - self.n))
+
+
 class _Runs:
     """Scores each stream's forecasts of one feed; with the first, also the base and the control."""
 
-    def __init__(self, stream: Stream, feed: Feed, base: Metered, bar: tqdm, keep: bool) -> None:
+    def __init__(self, stream: Stream, feed: Feed, base: Metered, bar: _Progress, keep: bool) -> None:
         self.stream, self.feed, self.base, self.bar = stream, feed, base, bar
         self.truth, self.horizon = Truth(feed, stream.memory.archive.grid.metric_season), stream.task.horizon
         self.boards = {name: self._board() for name in (BASE, NAIVE)}
@@ -103,7 +119,7 @@ class _Runs:
             board.add(rows, issued.mean, issued.quantiles, actual)
             if stream is self.stream:
                 self._observe(rows, issued, actual)
-            self.bar.update(len(rows))
+            self.bar.scored(len(rows))
             scoring += time.perf_counter() - began
 
         began = time.perf_counter() - self.base.seconds

@@ -96,7 +96,11 @@ class Grid:
             raise ValueError(f"Times of type {times.dtype} do not fit this predictor's frequency, {self}.")
         if self.unit == "integer":
             return np.divmod(times.to_numpy(np.int64), self.size)
-        clock = (times if self._absolute else times.tz_localize(None)).as_unit("ns").asi8
+        clock = (
+            (times if self._absolute else times.tz_localize(None))
+            .values.astype("M8[ns]", copy=False)
+            .view(np.int64)
+        )
         if self.unit == "ns":
             return np.divmod(clock, self.size)
         days, time_of_day = np.divmod(clock, DAY)

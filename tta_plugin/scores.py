@@ -1,5 +1,7 @@
 """Forecast errors as terms that can be summed in any grouping. They follow ``gluonts.ev``."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,6 +9,15 @@ from torch import Tensor
 
 TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
 COUNT, SQUARED = range(2)
+
+
+class Sums(NamedTuple):
+    by_row: Tensor
+    """``(rows, terms)``"""
+    by_lead: Tensor
+    """``(horizon, terms)``"""
+    below: Tensor
+    """``(levels,)``: how many actuals lay at or below each quantile; 0 for a point forecast."""
 
 
 class Scorer:
@@ -17,32 +28,42 @@ class Scorer:
         self.shares = torch.tensor([(level in scored) / len(scored) for level in levels], dtype=torch.float64)
         self.low, self.median, self.high = (levels.index(level) for level in (0.1, 0.5, 0.9))
 
-    def terms(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> Tensor:
-        """``(terms, rows, horizon)``, zero where ``actual`` is NaN. ``seasonal_error`` is ``(rows,)``."""
-        known, shares, levels = ~actual.isnan(), self.shares.to(actual.device), self.levels.to(actual.device)
-        low, median, high = (quantiles[..., index] for index in (self.low, self.median, self.high))
-        miss = actual - median
+    def sums(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> Sums:
+        """Leaves out where ``actual``, ``(rows, horizon)``, is NaN. ``seasonal_error`` is ``(rows,)``."""
+        shares, levels = self.shares.to(actual.device), self.levels.to(actual.device)
+        missing = actual.isnan() if actual.sum().isnan() else None
+        count = torch.ones_like(actual) if missing is None else (~missing).to(actual)
+
+        def known(term: Tensor) -> Tensor:
+            return (
+                term
+                if missing is None
+                else term.masked_fill_(missing.view(*missing.shape, *[1] * (term.ndim - 2)), 0)
+            )
+
+        miss = known(actual - quantiles[..., self.median])
+        terms = {"count": count, "squared": known(actual - mean).square_(), "size": known(actual.abs())}
+        terms["absolute"] = miss.abs()
         if quantiles.stride(-1) == 0:  # one value at all levels
-            pinball = miss * (shares @ levels) - miss.clamp(max=0)
+            terms["pinball"] = miss.mul_(shares @ levels - 0.5).add_(terms["absolute"], alpha=0.5)
+            below = torch.zeros_like(levels)
         else:
-            misses = actual[..., None] - quantiles
-            pinball = misses @ (shares * levels) - misses.clamp_(max=0) @ shares
-        inverse = (1 / seasonal_error[:, None]).nan_to_num(0.0, 0.0)
-        terms = actual.new_empty(len(TERMS), *actual.shape)
-        terms[0], terms[1], terms[2], terms[3], terms[4] = (
-            known,
-            (actual - mean).square_(),
-            miss.abs_(),
-            pinball,
-            actual.abs(),
-        )
-        terms[5], terms[6], terms[7], terms[8] = (
-            (low <= actual) & (actual <= high),
-            high > low,
-            inverse > 0,
-            miss * inverse,
-        )
-        return terms if known.all() else terms.masked_fill_(~known, 0)
+            misses = known(actual[..., None] - quantiles)
+            low, high = misses[..., self.low], misses[..., self.high]
+            terms["covered"], terms["intervals"] = (
+                count * ((low >= 0) & (high <= 0)),
+                (low - high).sign_().clamp_(min=0),
+            )
+            terms["pinball"] = (misses @ (shares * (levels - 1))).add_(misses.clamp_(min=0) @ shares)
+            below = count.sum() - count.flatten() @ misses.sign_().flatten(0, 1)
+        by_row, by_lead = (actual.new_zeros(size, len(TERMS)) for size in actual.shape)
+        for name, term in terms.items():
+            by_row[:, TERMS.index(name)], by_lead[:, TERMS.index(name)] = term.sum(1), term.sum(0)
+        inverse = (1 / seasonal_error).nan_to_num_(0.0, 0.0)
+        for name, source, factor in (("scalable", "count", inverse.sign()), ("scaled", "absolute", inverse)):
+            by_row[:, TERMS.index(name)] = factor * by_row[:, TERMS.index(source)]
+            by_lead[:, TERMS.index(name)] = factor @ terms[source]
+        return Sums(by_row, by_lead, below)
 
 
 def metrics(sums: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:

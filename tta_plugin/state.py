@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .arrays import copied
+
 
 class State:
     """Named tensors, either shared or with one row per series slot.
@@ -46,7 +48,7 @@ class State:
     def own(self) -> "State":
         """Call this before writing into the arrays of a state that ``copies_late``."""
         if self._borrowed:
-            self.arrays, self._borrowed = {name: array.clone() for name, array in self.arrays.items()}, False
+            self.arrays, self._borrowed = {name: copied(array) for name, array in self.arrays.items()}, False
         return self
 
     def to(self, device: torch.device) -> "State":

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ..arrays import known_mean
 from ..state import State
 from .features import average, boxes, by_season
 from .protocol import Adapter, Proposal, require_positive
@@ -69,17 +70,24 @@ class Analogs(Adapter):
         if oldest < nearest:
             return windows.frozen.new_full((), torch.nan)
         past = windows.past(span + oldest * season).clamp_(-ERROR_LIMIT, ERROR_LIMIT)
-        keys, level, size = _describe(past.unfold(1, span, season))
-        age = torch.arange(oldest, nearest - 1, -1, device=past.device)
-        distance = (keys[:, : len(age)] - keys[:, -1:]).square_().nanmean(2)
-        distance[age * season + span // 2 > windows.length[:, None]] = torch.nan
+        means, emphasis = _box_means(past, span, season)
+        level = known_mean(means, 1)
+        keys, age = (
+            means.sub(level, alpha=0.85).mul_(emphasis),
+            torch.arange(oldest, nearest - 1, -1, device=past.device),
+        )
+        distance = known_mean((keys[..., : len(age)] - keys[..., -1:]).square_(), 1)[:, 0]
+        distance.masked_fill_(age * season + span // 2 > windows.length[:, None], torch.nan)
         weight, chosen = self._choose(distance, age, windows.task.cycle)
 
         # Each path is a moment's own value and what followed, moved and stretched to the present.
+        moments = torch.nn.functional.pad(chosen, (0, 1), value=oldest)[:, None]
+        level = level.gather(2, moments)
+        size = known_mean(means.take_along_dim(moments, 2).sub_(level).abs_(), 1).mT + 0.05
         row = torch.arange(len(windows), device=past.device)[:, None]
-        paths = past[:, span - 1 :].unfold(1, 1 + horizon, season)[row, chosen] - level[row, chosen]
-        paths *= (size[:, -1:] / size[row, chosen]).sqrt().clamp(0.5, 2)
-        return _summarise(paths, weight, now=past[:, -1:] - level[:, -1], level=level[:, -1])
+        paths = past[:, span - 1 :].unfold(1, 1 + horizon, season)[row, chosen].sub_(level.mT[:, :-1])
+        paths *= (size[:, -1:] / size[:, :-1]).sqrt_().clamp_(0.5, 2)
+        return _summarise(paths, weight, now=past[:, -1:] - level[..., -1], level=level[..., -1])
 
     def _choose(self, distance: Tensor, age: Tensor, cycle: int) -> tuple[Tensor, Tensor]:
         """The weights and positions of the best moments. Recent ones, and the same weekday, are preferred."""
@@ -93,16 +101,17 @@ class Analogs(Adapter):
         return (weight - weight[:, -1:])[:, :-1], chosen[:, :-1].clamp(max=len(age) - 1)
 
 
-def _describe(run_ups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The key, level and size of each run-up. A key is ever coarser averages, with little of the level."""
-    span, edges = run_ups.shape[2], [0]
+def _box_means(past: Tensor, span: int, season: int) -> tuple[Tensor, Tensor]:
+    """``(rows, boxes, moments)``: ever coarser averages of the run-up to each moment; and their emphasis."""
+    edges = [0]
     while edges[-1] < span:
         edges.append(min(span, max(edges[-1] + 1, int(edges[-1] * 1.35))))
-    means = average(run_ups.contiguous(), boxes(tuple(pairwise(edges)), span, run_ups.device))
-    level = means.nanmean(2, keepdim=True)
-    size = (means - level).abs_().nanmean(2, keepdim=True) + 0.05
-    emphasis = means.new_tensor(edges[1:]) ** -0.25
-    return (means - 0.85 * level) * (emphasis / emphasis.square().mean().sqrt()), level, size
+    weights, run_ups = boxes(tuple(pairwise(edges)), span, past.device), past.unfold(1, span, season)
+    means = weights.T @ run_ups.contiguous().mT
+    row, moment = means[:, 0].isnan().nonzero().unbind(1)
+    means[row, :, moment] = average(run_ups[row, moment], weights)
+    emphasis = means.new_tensor(edges[1:])[:, None] ** -0.25
+    return means, emphasis / emphasis.square().mean().sqrt()
 
 
 def _summarise(paths: Tensor, weight: Tensor, now: Tensor, level: Tensor) -> Tensor:

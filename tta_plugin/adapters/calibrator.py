@@ -1,7 +1,7 @@
 """What DBCM, TAFAS, PETSA and DynaTTA share: a module on each side of the base, and when it is trained."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -37,6 +37,9 @@ class Calibrator(Trained):
         A fixed period between updates. By default it is the context's dominant period (PAAS).
     max_windows
         The most cutoffs that one update trains on, evenly spread over its batch. ``None`` is all.
+    base_windows
+        With both sides, how many of those go through the base and train the input side. For the others,
+        the output side is given the frozen forecast. ``None`` is all.
     input_length
         The input side and PAAS read no more of the context than this.
     """
@@ -47,11 +50,12 @@ class Calibrator(Trained):
     initial_gain: float = 0.01
     batch_steps: int | None = None
     max_windows: int | None = 8
+    base_windows: int | None = None
     input_length: int = 512
 
     def __post_init__(self) -> None:
         require_choice("sides", self.sides, ("both", "output", "input"))
-        require_positive(self, "learning_rate", "batch_steps", "max_windows", "input_length")
+        require_positive(self, "learning_rate", "batch_steps", "max_windows", "base_windows", "input_length")
 
     @abstractmethod
     def side_weights(self, length: int, generator: torch.Generator) -> tuple[Arrays, Arrays]:
@@ -66,7 +70,7 @@ class Calibrator(Trained):
 
     def updates(self, feedback: Feedback) -> list[Tensor]:
         """The rows of each step: every batch that has matured, then the closing batch's first window."""
-        first = feedback.cutoff.where(feedback.latest & feedback.revealed.any(1), 2**62).min()
+        first = feedback.cutoff.where(feedback.latest & feedback.informative, 2**62).min()
         return [*matured_batches(feedback), feedback.latest & (feedback.cutoff == first)]
 
     def rate(self, state: State, batch: Feedback) -> float:
@@ -81,17 +85,28 @@ class Calibrator(Trained):
         return shared, per_series
 
     def forecast(self, weights: Weights, windows: Windows) -> Tensor:
-        def calibrate(side: str, values: Tensor) -> Tensor:
-            bounded = values.nan_to_num().clamp(-ERROR_LIMIT, ERROR_LIMIT)
-            return values + self.change(weights.within(side), bounded, windows)
-
         lengths, forecast = self._lengths(windows.task), windows.frozen
         if "input" in lengths:
-            forecast = windows.base(calibrate("input", windows.context(lengths["input"])))
-        return calibrate("output", forecast) if "output" in lengths else forecast
+            forecast = self._through_base(weights, windows, lengths["input"])
+        return self._side("output", weights, forecast, windows) if "output" in lengths else forecast
+
+    def _through_base(self, weights: Weights, windows: Windows, length: int) -> Tensor:
+        if isinstance(windows, Feedback) and windows.through_base is not None:
+            rows = windows.through_base.nonzero()[:, 0]
+            if not len(rows):
+                return windows.frozen
+            chosen = replace(windows, through_base=None)[rows]
+            found = self._through_base(weights.for_rows(rows), chosen, length)
+            return windows.frozen.index_copy(0, rows, found)
+        return windows.base(self._side("input", weights, windows.context(length), windows))
+
+    def _side(self, side: str, weights: Weights, values: Tensor, windows: Windows) -> Tensor:
+        bounded = values.nan_to_num().clamp(-ERROR_LIMIT, ERROR_LIMIT)
+        return values + self.change(weights.within(side), bounded, windows)
 
     def learn(self, state: State, feedback: Feedback) -> None:
-        for batch in thinned(feedback, self.updates(feedback), self.max_windows):
+        through = self.base_windows if self.sides == "both" else None
+        for batch in thinned(feedback, self.updates(feedback), self.max_windows, through):
             descend(self, state, batch, self.rate(state, batch), self.weight_decay, self.loss)
 
     def period(self, windows: Windows) -> int:

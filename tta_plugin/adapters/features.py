@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..arrays import VALUES_PER_BATCH
+from ..arrays import VALUES_PER_BATCH, known_mean
 from .windows import ERROR_LIMIT, Windows
 
 SEASON_HALF_LIVES = (0.1, 3.0, 20.0)
@@ -72,12 +72,13 @@ def seasonal_features(windows: Windows, leads: Tensor | None = None) -> Features
         order.append(rows)
         parts.append(_features(windows[rows], leads, season))
     inverse = torch.cat(order).argsort()
-    return Features(*(torch.cat(column)[inverse] for column in zip(*parts, strict=True)))
+    return Features(*(torch.cat(column).index_select(0, inverse) for column in zip(*parts, strict=True)))
 
 
 def _features(windows: Windows, leads: Tensor, season: int) -> tuple[Tensor, ...]:
     device, cycle, span = leads.device, windows.task.cycle, max(season, 24)
-    seasons = max(min(SEASONS_READ, STEPS_READ // season), 2 * cycle) + 1
+    held = windows.available(STEPS_READ + season) // season
+    seasons = max(min(SEASONS_READ, STEPS_READ // season, held), 2 * cycle) + 1
     past = windows.past(max(seasons * season, 16 * span)).clamp_(-ERROR_LIMIT, ERROR_LIMIT)
     edges = [0, *(round(span ** (index / 4)) for index in range(5))]
     spans = ((0, span), *pairwise(edges), (0, 4 * span), (0, 16 * span))
@@ -98,14 +99,14 @@ def _features(windows: Windows, leads: Tensor, season: int) -> tuple[Tensor, ...
 
     # Shapes are centred on the season before them, so that a profile brings no level of its own.
     phase, future = leads % season, leads // season % cycle
-    seasonal = coming[..., : slow + 1] - coming[..., : slow + 1].nanmean(1, keepdim=True)
-    cyclic = coming[..., slow + 1 :].unflatten(2, (ahead, -1)) - expected[:, :, None, slow + 1 :].nanmean(
-        1, True
+    seasonal = coming[..., : slow + 1] - known_mean(coming[..., : slow + 1], 1)
+    cyclic = coming[..., slow + 1 :].unflatten(2, (ahead, -1)) - known_mean(
+        expected[:, :, None, slow + 1 :], 1
     )
     shapes = torch.cat([seasonal[:, phase], cyclic[:, phase, future]], 2)
 
     # The shape stretched as it lately was, and departures carried over in proportion to each phase's spread.
-    shape = expected[..., slow] - expected[..., slow].nanmean(1, keepdim=True)
+    shape = expected[..., slow] - known_mean(expected[..., slow], 1)
     stretch = ((shape * departures[..., slow]).nanmean(1) / (shape.square().nanmean(1) + 0.05)).clamp(-1, 1)
     usual = shapes[..., slow]
     lift = recent_departures[:, slow].mean(1).tanh()
@@ -116,13 +117,13 @@ def _features(windows: Windows, leads: Tensor, season: int) -> tuple[Tensor, ...
     ]
     distance = (by_phase - coming[..., slow].contiguous()[:, None]).abs_()
     spread = average(distance, weights[:, count + slow, None], over_rows=True)
-    spread = spread + 0.2 * spread.nanmean(1, keepdim=True) + 0.01
+    spread = spread + 0.2 * known_mean(spread, 1) + 0.01
     relative = average((departures[..., [slow, -1]] / spread).transpose(1, 2), recent).clamp(-5, 5)
     by_lead = torch.cat(
         [shapes, torch.stack(stretched, 2), spread[:, phase] * relative.flatten(1)[:, None]], 2
     )
 
-    volatility = distance[:, -max(4, 96 // season) :].flatten(1).nanmean(1, keepdim=True).nan_to_num(1.0)
+    volatility = known_mean(distance[:, -max(4, 96 // season) :].flatten(1), 1).nan_to_num(1.0)
     common = torch.cat([means[:, 1:] - level, recent_departures.flatten(1), level, torch.ones_like(level)], 1)
     return level, volatility, by_lead.nan_to_num_(), common.nan_to_num_()
 

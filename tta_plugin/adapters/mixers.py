@@ -41,15 +41,12 @@ def forget_channels(state: State, peers: Tensor, channel: Tensor) -> None:
 
 def mix(kind: str, weights: Weights, values: Tensor, windows: Windows, ports: int) -> Tensor:
     """What each row of ``values``, ``(rows, time)``, takes from its group. Absent channels are masked."""
-    group = windows.group
-    groups, width = int(group[-1]) + 1, min(ports, int(windows.channel.max()) + 1)
-    port = group * width + windows.channel % ports
-    present = windows.usable[:, None].float()
-    members = sum_by(port, present, groups * width).view(groups, width)
-    signal = (
-        sum_by(port, values * present, groups * width).view(groups, width, -1)
-        / members.clamp(min=1)[..., None]
+    group, (port, share, members) = (
+        windows.group,
+        windows.once(("ports", ports), lambda: _ports(windows, ports)),
     )
+    groups, width = members.shape
+    signal = sum_by(port, values * share, groups * width).view(groups, width, -1)
 
     if kind == "linear":
         shares = weights["mix"][:, :width]
@@ -67,3 +64,11 @@ def mix(kind: str, weights: Weights, values: Tensor, windows: Windows, ports: in
     return functional.embedding_bag(
         sources, signal.flatten(0, 1), per_sample_weights=shares.contiguous(), mode="sum"
     )
+
+
+def _ports(windows: Windows, ports: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's port and ``(rows, 1)`` share in it, and the ``(groups, ports)`` members of each port."""
+    groups, width = int(windows.group[-1]) + 1, min(ports, int(windows.channel.max()) + 1)
+    port, present = windows.group * width + windows.channel % ports, windows.usable.float()
+    members = sum_by(port, present, groups * width)
+    return port, (present / members[port].clamp_(min=1))[:, None], members.view(groups, width)

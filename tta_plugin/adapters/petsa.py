@@ -33,7 +33,7 @@ class PETSA(Calibrator):
 
     def loss(self, forecast: Tensor, batch: Feedback) -> Tensor:
         """Huber, spectral, correlation, divergence and level terms, along time and over revealed entries."""
-        rows = batch.revealed.any(1)
+        rows = batch.informative
         if not rows.any():
             return 0 * forecast.sum()
         steps = int(batch.revealed.any(0).nonzero().max()) + 1

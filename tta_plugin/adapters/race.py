@@ -79,9 +79,7 @@ class RACE(Retriever):
     def learn(self, state: State, feedback: Feedback) -> None:
         """Shelve the matured windows, at most eight to a horizon, after noting them for the gate."""
         spaced = first_in_stride(feedback.cutoff, feedback.gap, max(1, feedback.task.horizon // 8))
-        for rows in (
-            (feedback.matured & spaced & feedback.revealed.any(1)).nonzero()[:, 0].split(ROWS_PER_BATCH)
-        ):
+        for rows in (feedback.matured & spaced & feedback.informative).nonzero()[:, 0].split(ROWS_PER_BATCH):
             if not len(rows):
                 return
             batch = feedback[rows]

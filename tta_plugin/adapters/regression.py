@@ -1,16 +1,33 @@
-"""Ridge regression by block of leads and by series, each series shrunk towards the fit of all."""
+"""Ridge regression by block of leads and by series, each series shrunk towards the fit of all.
+
+Only the pool keeps sums of products for each block. A series keeps their mean over the blocks, a twelfth of
+the memory, and updates its weights recursively. Its first fit is exact; later ones are exact for the new
+rows, and approximate only in how firmly the old ones hold the weights.
+"""
 
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..arrays import places
+from ..arrays import places, triangle
 from ..state import State
 
 LEADS_PER_BLOCK = 3
 """A block is fitted on this many of its leads."""
+SERIES_PER_SOLVE = 64
+
+
+class News(NamedTuple):
+    """What some series have to learn from."""
+
+    slots: Tensor
+    sums: Tensor
+    """``(series, blocks, columns, columns)``, of their new rows."""
+    keep: Tensor
+    """``(series,)``: how much their earlier rows still count."""
 
 
 @lru_cache(maxsize=16)
@@ -29,7 +46,10 @@ def start_regression(
     blocks = len(lead_blocks(horizon, torch.device("cpu"))[0])
     sums, weights = torch.zeros(blocks, features + 2, features + 2), torch.zeros(blocks, features)
     shared = {"pooled_sums": sums.double(), "pooled_weights": weights}
-    return shared, {"sums": sums, "offsets": weights} if by_series else {}
+    return shared, {
+        "gram": torch.zeros(features * (features + 1) // 2),
+        "offsets": weights,
+    } if by_series else {}
 
 
 def moments(
@@ -54,44 +74,47 @@ def moments(
     return padded.mT @ padded
 
 
-def absorb(state: State, slots: Tensor, sums: Tensor, steps: Tensor, peers: int, half_life: float) -> None:
-    """Add the sums of these series, which cover ``steps`` steps each, among ``peers`` that learn now."""
-    if "sums" in state.arrays:
-        state["sums"][slots] = state["sums"][slots] * 0.5 ** (steps / half_life).view(-1, 1, 1, 1) + sums
-    state["pooled_sums"] += sums.sum(0) / peers**0.5
-
-
-def refit(state: State, slots: Tensor, horizon: int, penalty: float, pooling: float | None) -> None:
-    """Solve for the pooled weights and for these series' offsets from them."""
+def fit_pool(state: State, horizon: int, penalty: float) -> None:
     pooled = state["pooled_sums"]
-    size = pooled.shape[-1] - 2
-    identity = torch.eye(size, dtype=pooled.dtype, device=pooled.device)
-    # Sums count steps, and about as many steps as the lead make one independent observation.
-    overlap = lead_blocks(horizon, pooled.device)[0].clamp(min=8)[:, None, None]
-    mean = pooled / pooled[:, -1:, -1:].clamp(min=1e-9)
-    variance = mean[:, size, size, None, None] + 1e-4
-    ridge = (penalty * overlap + 1e-4 * pooled[:, -1:, -1:]) * variance * identity
-    weights = torch.linalg.solve(pooled[:, :size, :size] + ridge, pooled[:, :size, size, None])
-    state["pooled_weights"] = weights[..., 0].float()
-    if pooling is None:
-        return
-    prior = pooling * overlap * (mean[:, :size, :size] + 0.05 * variance * identity)
-    for part in slots.split(1024):
-        own = state["sums"][part].double()
-        gram = own[..., :size, :size]
-        offsets = torch.linalg.solve(gram + prior, own[..., :size, size, None] - gram @ weights)
-        state["offsets"][part] = offsets[..., 0].float()
+    ridge = (penalty * _overlap(horizon, pooled.device) + 1e-4 * pooled[:, -1:, -1:]) * _unit_prior(pooled)
+    weights = torch.linalg.solve(pooled[:, :-2, :-2] + ridge, pooled[:, :-2, -2])
+    state["pooled_weights"] = weights.float().contiguous()
+
+
+def fit_series(state: State, news: News, moved: Tensor, horizon: int, pooling: float) -> None:
+    """Update some series' offsets from the pooled weights, which have just ``moved``."""
+    pooled, weights = state["pooled_sums"], state["pooled_weights"].double()
+    prior = pooled[:, :-2, :-2] / pooled[:, -1:, -1:].clamp(min=1e-9) + 0.05 * _unit_prior(pooled)
+    prior *= pooling * _overlap(horizon, pooled.device)
+    halves = triangle(weights.shape[1], weights.device)
+    for slots, sums, keep in zip(*(column.split(SERIES_PER_SOLVE) for column in news), strict=True):
+        offsets, held = state["offsets"][slots].double(), state["gram"][slots] * keep[:, None]
+        old, new = halves.unpack(held.double()), sums[..., :-2, :-2].double()
+        pull = (offsets - moved) @ old + (offsets.transpose(0, 1) @ prior).transpose(0, 1) * keep[
+            :, None, None
+        ]
+        pull += sums[..., -2, :-2] - (new * weights[:, None]).sum(3)
+        state["gram"][slots] = held + halves.pack(sums.mean(1))
+        firmness = new.add_(prior).add_(old[:, None])
+        state["offsets"][slots] = torch.linalg.solve(firmness.mT, pull[..., None])[..., 0].float()
 
 
 def predict(state: State, slot: Tensor, by_lead: Tensor, common: Tensor) -> Tensor:
     """``(rows, horizon)``"""
-    ends, block, _ = lead_blocks(by_lead.shape[1], slot.device)
-    weights = state["pooled_weights"].expand(len(slot), -1, -1)
+    block, split = lead_blocks(by_lead.shape[1], slot.device)[1], by_lead.shape[2]
+    weights = state["pooled_weights"][None]
     if "offsets" in state.arrays:
-        weights = weights + state["offsets"][slot]
-    split, edges = by_lead.shape[2], [0, *ends.tolist()]
-    parts = [
-        by_lead[:, start:end] @ weights[:, index, :split, None]
-        for index, (start, end) in enumerate(pairwise(edges))
-    ]
-    return (torch.cat(parts, 1) + (weights[..., split:] @ common[..., None])[:, block])[..., 0]
+        weights = weights + state["offsets"].index_select(0, slot)
+    level = (weights[..., split:] * common[:, None]).sum(2).index_select(1, block)
+    return (by_lead * weights[..., :split].index_select(1, block)).sum(2).add_(level)
+
+
+def _overlap(horizon: int, device: torch.device) -> Tensor:
+    """Sums count steps, and about as many steps as the lead make one independent observation."""
+    return lead_blocks(horizon, device)[0].clamp(min=8)[:, None, None]
+
+
+def _unit_prior(pooled: Tensor) -> Tensor:
+    """``(blocks, features, features)``: the target's variance on the diagonal."""
+    variance = pooled[:, -2:-1, -2:-1] / pooled[:, -1:, -1:].clamp(min=1e-9) + 1e-4
+    return variance * torch.eye(pooled.shape[-1] - 2, dtype=pooled.dtype, device=pooled.device)

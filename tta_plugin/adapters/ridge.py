@@ -14,7 +14,9 @@ from .features import BY_LEAD, COMMON, Features, seasonal_features
 from .protocol import Adapter, Proposal, require_positive
 from .windows import ERROR_LIMIT, Feedback, Task, Windows
 
-ROWS_PER_BATCH = 4096
+ROWS_PER_BATCH = 2048
+SERIES_PER_FIT = 1024
+"""In a larger panel, the first series are fitted before the pool has heard the last."""
 STUDY_WINDOWS, STUDY_WINDOWS_PER_SERIES, STUDY_STRIDE = 12_000, 128, 4
 """One study draws about this many windows in all, at least this many a series, at most one per stride."""
 
@@ -59,23 +61,33 @@ class _Ridge(Adapter):
         return Proposal(origin + regression.predict(state, windows.slot, by_lead, common))
 
     def _train(
-        self, state: State, examples: Iterator[tuple[Windows, Tensor, Tensor]], slots: Tensor, steps: Tensor
+        self, state: State, task: Task, examples: Iterator[tuple[Windows, Tensor, Tensor]], steps: Tensor
     ) -> None:
-        """Learn from batches of windows, their targets, and the steps that each stands for."""
+        """Learn from batches of windows, their targets and their worth. A series has ``steps`` in all."""
         state["pooled_sums"] *= 0.5 ** (steps.float().mean() / self.half_life)
+        before, waiting, horizon = state["pooled_weights"], list[regression.News](), task.horizon
         for windows, target, worth in examples:
-            horizon = windows.task.horizon
-            leads = regression.lead_blocks(horizon, slots.device)[2]
+            leads = regression.lead_blocks(horizon, steps.device)[2]
             features = seasonal_features(windows, leads)
             by_lead, common, origin = self._problem(windows, features, leads)
             weight = worth * 0.4 / (features.volatility[:, 0] + 0.1)  # so that calm spells are heard too
             target = (target[:, leads] - origin).clamp(-ERROR_LIMIT, ERROR_LIMIT)
-            present, index = windows.slot.unique_consecutive(return_inverse=True)
-            sums = regression.moments(by_lead, common, target, weight, index, len(present))
-            regression.absorb(
-                state, present, sums, sum_by(index, worth, len(present)), len(slots), self.half_life
-            )
-        regression.refit(state, slots, horizon, self.penalty, self.pooling)
+            slots, index = windows.slot.unique_consecutive(return_inverse=True)
+            sums = regression.moments(by_lead, common, target, weight, index, len(slots))
+            state["pooled_sums"] += sums.sum(0) / len(steps) ** 0.5
+            keep = 0.5 ** (sum_by(index, worth, len(slots)) / self.half_life)
+            waiting.append(regression.News(slots, sums, keep))
+            if sum(len(news.slots) for news in waiting) >= SERIES_PER_FIT:
+                self._fit(state, waiting, before, horizon)
+        self._fit(state, waiting, before, horizon)
+
+    def _fit(self, state: State, waiting: list[regression.News], before: Tensor, horizon: int) -> None:
+        """Refit the pool, whose weights were ``before``, and the waiting series. Empties the list."""
+        regression.fit_pool(state, horizon, self.penalty)
+        if self.pooling is not None:
+            for part in waiting:
+                regression.fit_series(state, part, state["pooled_weights"] - before, horizon, self.pooling)
+        waiting.clear()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +126,7 @@ class HistoryRidge(_Ridge):
                 ended = series[owner].earlier(back)
                 yield ended.earlier(horizon), ended.past(horizon), stride.float()
 
-        self._train(state, examples(), series.slot, steps)
+        self._train(state, series.task, examples(), steps)
 
     def _problem(
         self, windows: Windows, features: Features, leads: Tensor | slice
@@ -132,7 +144,7 @@ class ResidualRidge(_Ridge):
         )
 
     def learn(self, state: State, feedback: Feedback) -> None:
-        rows = (feedback.matured & feedback.revealed.any(1)).nonzero()[:, 0]
+        rows = (feedback.matured & feedback.informative).nonzero()[:, 0]
         if not len(rows):
             return
         batch = feedback[rows[feedback.slot[rows].argsort(stable=True)]]
@@ -140,7 +152,7 @@ class ResidualRidge(_Ridge):
         worth = batch.gap.clamp(max=max(8, batch.task.horizon // 2)).float()
         slots, index = batch.slot.unique(return_inverse=True)
         examples = ((batch[rows], target[rows], worth[rows]) for rows in batches(index, ROWS_PER_BATCH))
-        self._train(state, examples, slots, sum_by(index, worth, len(slots)))
+        self._train(state, batch.task, examples, sum_by(index, worth, len(slots)))
 
     def _problem(
         self, windows: Windows, features: Features, leads: Tensor | slice

@@ -1,11 +1,12 @@
 """Gradient training for adapters: weights as named arrays, the batches to train on, and Adam."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ..arrays import batches, places
 from ..state import State
@@ -22,6 +23,23 @@ UNTRAINED = ("adam.", "kept.")
 """The prefixes of a state's arrays that are not weights."""
 
 
+class BySeries:
+    """Rows laid out as ``(series, places, n)``, so that each series' matrix is used once."""
+
+    def __init__(self, series: Tensor) -> None:
+        self.present, index = series.unique(return_inverse=True)
+        place = places(index)
+        self.width = int(place.max()) + 1
+        self.cell = place.add(index, alpha=self.width)
+        rows = torch.arange(len(index), device=index.device)
+        self.row = index.new_zeros(len(self.present) * self.width).index_copy_(0, self.cell, rows)
+
+    def linear(self, matrices: Tensor, values: Tensor) -> Tensor:
+        matrices = matrices if len(self.present) == len(matrices) else matrices.index_select(0, self.present)
+        laid_out = values.index_select(0, self.row).view(len(matrices), self.width, -1)
+        return laid_out.bmm(matrices.mT).flatten(0, 1).index_select(0, self.cell)
+
+
 @dataclass(frozen=True)
 class Weights:
     """A model's view of its arrays, for some rows."""
@@ -32,6 +50,8 @@ class Weights:
     series: Tensor
     """``(rows,)``: each row's place in those."""
     prefix: str = ""
+    _layout: list[BySeries] = field(default_factory=list)
+    """Made when first needed, and shared with the views ``within``."""
 
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.arrays
@@ -44,6 +64,9 @@ class Weights:
     def within(self, part: str) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{part}.")
 
+    def for_rows(self, rows: Tensor) -> "Weights":
+        return replace(self, series=self.series[rows], _layout=[])
+
     def kept(self, name: str) -> Tensor:
         return self.arrays[f"kept.{name}"]
 
@@ -51,12 +74,9 @@ class Weights:
         """Map ``(rows, n)`` through a shared or per-series ``(m, n)``, which is never copied for each row."""
         matrix = self.arrays[self.prefix + name]
         if self.prefix + name not in self.per_series:
-            return values @ matrix.T
-        present, index = self.series.unique(return_inverse=True)
-        place = places(index)
-        padded = values.new_zeros(len(present), int(place.max()) + 1, values.shape[1])
-        matrix = matrix if len(present) == len(matrix) else matrix[present]
-        return (padded.index_put((index, place), values) @ matrix.mT)[index, place]
+            return torch.nn.functional.linear(values, matrix)
+        self._layout[:] = self._layout or [BySeries(self.series)]
+        return self._layout[0].linear(matrix, values)
 
 
 class Trained(Adapter):
@@ -122,16 +142,25 @@ def matured_batches(feedback: Feedback) -> list[Tensor]:
     return [feedback.due & (feedback.batch == batch) for batch in feedback.batch[feedback.due].unique()]
 
 
-def thinned(feedback: Feedback, selections: list[Tensor], max_windows: int | None) -> Iterator[Feedback]:
-    """Each selection's informative cutoffs, or this many of them, evenly spread."""
-    informative = feedback.revealed.any(1)
+def thinned(
+    feedback: Feedback, selections: list[Tensor], max_windows: int | None, base_windows: int | None = None
+) -> Iterator[Feedback]:
+    """Each selection's informative cutoffs, or ``max_windows`` of them; ``base_windows`` go through the base."""
     for rows in selections:
-        cutoffs = feedback.cutoff[rows & informative].unique()
-        if max_windows is not None and len(cutoffs) > max_windows:
-            spread = (torch.arange(max_windows, device=cutoffs.device) + 0.5) * len(cutoffs) / max_windows
-            cutoffs = cutoffs[spread.long()]
+        cutoffs = _spread(feedback.cutoff[rows & feedback.informative].unique(), max_windows)
         if len(cutoffs):
-            yield feedback[rows & torch.isin(feedback.cutoff, cutoffs)]
+            batch = feedback[rows & torch.isin(feedback.cutoff, cutoffs)]
+            if base_windows is not None and len(cutoffs) > base_windows:
+                offset = int(feedback.cutoff[-1] + cutoffs[0]) * 0.618034 % 1  # so that no phase is favoured
+                through = torch.isin(batch.cutoff, _spread(cutoffs, base_windows, offset))
+                batch = replace(batch, through_base=through)
+            yield batch
+
+
+def _spread(values: Tensor, most: int | None, offset: float = 0.5) -> Tensor:
+    if most is None or len(values) <= most:
+        return values
+    return values[[int((index + offset) * len(values) / most) for index in range(most)]]
 
 
 def squared_error(forecast: Tensor, batch: Feedback) -> Tensor:
@@ -155,9 +184,10 @@ def descend(
     slots, local = batch.slot.unique(return_inverse=True)
     first, last = slots[[0, -1]].tolist()
     present = slice(first, last + 1) if last - first < len(slots) else slots  # a slice copies nothing
-    index = {name: present if name in state.initial_rows else ... for name in state.arrays}
     arrays = {
-        name: array[index[name]] for name, array in state.arrays.items() if not name.startswith("adam.")
+        name: array[present] if name in state.initial_rows else array
+        for name, array in state.arrays.items()
+        if not name.startswith("adam.")
     }
     weights = {
         name: array.detach().requires_grad_()
@@ -166,40 +196,46 @@ def descend(
     }
     gradients = [2 * penalty * weight.detach() for weight in weights.values()] if penalty else []
     total = penalty * _squared_norm(list(weights.values())) if penalty else batch.frozen.new_zeros(())
+    revealed = batch.revealed.sum()
     for rows in batches(batch.group, adapter.rows_per_pass(batch.task)):
-        part = batch[rows]
+        part = batch if rows == slice(0, len(batch)) else batch[rows]
         with torch.enable_grad():
             forecast = adapter.forecast(Weights(arrays | weights, state.initial_rows, local[rows]), part)
-            value = loss(forecast, part) * part.revealed.sum() / batch.revealed.sum()
+            value = loss(forecast, part) * (part.revealed.sum() / revealed)
             found = torch.autograd.grad(value, list(weights.values()), materialize_grads=True)
-        if gradients:
-            torch._foreach_add_(gradients, found)
-        gradients = gradients or [gradient.clone() for gradient in found]
+        gradients = list(torch._foreach_add(gradients, found) if gradients else found)
         total = total + value.detach()
     norm = _squared_norm(gradients).sqrt()
-    if not norm.isfinite():
-        return float(total)
-    if clip is not None:
-        torch._foreach_mul_(gradients, (total.clamp(*clip) / (norm + 1e-6)).clamp(max=1))
-
-    state["adam.steps"] += 1
-    state["adam.series_steps"][slots] += 1
-    for (name, weight), gradient in zip(weights.items(), gradients, strict=True):
-        gradient.add_(weight, alpha=weight_decay)
-        steps = state["adam.steps"]
-        if name in state.initial_rows:
-            steps = state["adam.series_steps"][slots].view(-1, *[1] * (gradient.ndim - 1))
-        names = (name, f"adam.m.{name}", f"adam.v.{name}")
-        _, mean, square = updated = [state[each][index[name]] for each in names]
-        mean.lerp_(gradient, 1 - BETAS[0])
-        square.lerp_(gradient.square_(), 1 - BETAS[1])
-        size = torch.div(square, 1 - BETAS[1] ** steps, out=gradient).sqrt_().add_(EPSILON)
-        updated[0].addcdiv_(mean, size.mul_(1 - BETAS[0] ** steps), value=-learning_rate)
-        if index[name] is slots:
-            for each, array in zip(names, updated, strict=True):
-                state[each][slots] = array
+    if norm.isfinite():
+        if clip is not None:
+            gradients = list(torch._foreach_mul(gradients, (total.clamp(*clip) / (norm + 1e-6)).clamp(max=1)))
+        _adam_step(state, dict(zip(weights, gradients, strict=True)), present, learning_rate, weight_decay)
     return float(total)
 
 
+def _adam_step(state: State, gradients: Arrays, present: slice | Tensor, rate: float, decay: float) -> None:
+    """Each series counts its own steps, so a run of series with one count is one parameter to torch."""
+    counts, sizes = state["adam.series_steps"][present].unique_consecutive(return_counts=True)
+    runs, rows, steps, copies = sizes.tolist(), list[Sequence[Tensor]](), [], Arrays()
+    for name, gradient in gradients.items():
+        arrays = {each: state[each] for each in (name, f"adam.m.{name}", f"adam.v.{name}")}
+        if name in state.initial_rows:
+            arrays = {each: array[present] for each, array in arrays.items()}
+            copies |= arrays
+        row = [gradient.contiguous(), *arrays.values()]
+        in_runs = name in state.initial_rows and len(runs) > 1
+        rows += zip(*(array.split(runs) for array in row), strict=True) if in_runs else [row]
+        steps.append(counts if name in state.initial_rows else state["adam.steps"].view(1))
+    found, weights, means, squares = map(list, zip(*rows, strict=True))
+    adam(
+        weights, found, means, squares, [], list(torch.cat(steps)), fused=True, amsgrad=False, maximize=False,
+        beta1=BETAS[0], beta2=BETAS[1], lr=rate, weight_decay=decay, eps=EPSILON,
+    )  # fmt: skip
+    state["adam.steps"] += 1
+    state["adam.series_steps"][present] += 1
+    for name, array in copies.items() if isinstance(present, Tensor) else ():
+        state[name][present] = array
+
+
 def _squared_norm(arrays: list[Tensor]) -> Tensor:
-    return torch.stack([array.flatten() @ array.flatten() for array in arrays]).sum()
+    return torch.stack(torch._foreach_norm(arrays)).square().sum()

@@ -249,8 +249,8 @@ class Windows:
     def to_scale(self, raw: Tensor) -> Tensor:
         """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""
         shape = (-1,) + (1,) * (raw.ndim - 1)
-        scale = torch.where(self._scale > 0, self._scale, torch.nan)
-        return (raw - self._loc.view(shape)).mul_(scale.reciprocal_().view(shape)).float()
+        inverse = self._scale.reciprocal().nan_to_num_(torch.nan, torch.nan)
+        return (raw - self._loc.view(shape)).mul_(inverse.view(shape)).float()
 
 
 @dataclass(frozen=True)
@@ -273,6 +273,14 @@ class Feedback(Windows):
     """``(rows,)``: whether the row is in the batch that is closing now."""
     due: Tensor
     """``(rows,)``: true in the one call in which the row's whole batch has matured."""
+
+    through_base: Tensor | None = None
+    """``(rows,)``: if given, a training step calls the base for these rows only."""
+
+    @cached_property
+    def informative(self) -> Tensor:
+        """``(rows,)``: whether anything is revealed."""
+        return self.revealed.view(torch.uint8).amax(1).bool()  # far quicker than any(1)
 
     def errors(self, forecast: Tensor) -> Tensor:
         """``(rows, horizon)``: a forecast minus the actuals; 0 where they are not revealed."""

@@ -3,6 +3,7 @@
 import math
 import os
 from abc import abstractmethod
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from torch import Tensor
 from ..arrays import DECILES, sum_by
 from . import unsupported
 from .gaps import has_begun, trimmed
-from .isolation import evaluating, seeded, twin
+from .isolation import evaluating, seeded
 from .protocol import Backbone, Contexts, Forecast
 
 
@@ -91,10 +92,14 @@ class _Quantiles(_Pipeline):
         return rows[:, :length], rows[:, length:].detach(), window.to(self.device)
 
     def _unroll(self, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
-        model, count, horizon = twin(self.pipeline.model), len(DECILES), future.shape[1]
-        if past.requires_grad:
-            model.instance_norm.register_forward_hook(_normalise_differentiably)
-        blocks = [self._step(model, past, future, window)]
+        model = self.pipeline.model
+        with evaluating(model), ExitStack() as hooks:
+            if past.requires_grad:
+                hooks.enter_context(model.instance_norm.register_forward_hook(_normalise_differentiably))
+            return self._continued(model, past, future, window)
+
+    def _continued(self, model: Any, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
+        blocks, count, horizon = [self._step(model, past, future, window)], len(DECILES), future.shape[1]
         paths = past[:, None].expand(-1, count, -1)
         path_window = (window[:, None] * count + torch.arange(count, device=self.device)).flatten()
         while (done := sum(block.shape[-1] for block in blocks)) < horizon:

@@ -29,14 +29,17 @@ def twin(module: torch.nn.Module) -> Any:
 @contextmanager
 def evaluating(module: torch.nn.Module | None) -> Iterator[None]:
     """Put a module in evaluation mode, then give each part its own mode back."""
-    modes = [(part, part.training) for part in (() if module is None else module.modules())]
-    for part, _ in modes:
+    parts = [] if module is None else [module]
+    for part in parts:  # module.modules() builds every part's name, which takes as long as a small base
+        parts += [child for child in part._modules.values() if child is not None]
+    training = [part for part in parts if part.training]
+    for part in training:
         vars(part)["training"] = False
     try:
         yield
     finally:
-        for part, training in modes:
-            vars(part)["training"] = training
+        for part in training:
+            vars(part)["training"] = True
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from typing import IO
 
 import numpy as np
@@ -15,9 +16,9 @@ from .runner import Runner
 class Metered(Runner):
     """Kept forecasts go to a temporary file, because a long backtest's would not fit in memory."""
 
-    def __init__(self, runner: Runner, keeps: bool) -> None:
+    def __init__(self, runner: Runner, keeps: bool, progress: Callable[[Contexts], None]) -> None:
         vars(self).update(vars(runner))
-        self.seconds = 0.0
+        self.seconds, self._progress = 0.0, progress
         self._file: IO[bytes] | None = tempfile.TemporaryFile() if keeps else None  # noqa: SIM115
         self._rows: dict[tuple[SeriesKey, int], int] = {}
         self._shape: tuple[int, ...] = ()
@@ -25,6 +26,9 @@ class Metered(Runner):
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+    def answered(self, batch: Contexts) -> None:
+        self._progress(batch)
 
     def forecast(self, contexts: Contexts) -> Forecast:
         if self._file is None:

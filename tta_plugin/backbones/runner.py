@@ -57,10 +57,14 @@ class Runner:
 
     def forecast(self, contexts: Contexts) -> Forecast:
         """Forecasts with quantiles at ``levels``, unless the base gives a point only."""
-        parts = self.backbone.forecast_batches(self._split(contexts))
-        return Forecast.join(
-            [self._at_levels(part.map(lambda column: column.to(contexts.values))) for part in parts]
-        )
+        batches, parts = [self._without_padding(batch) for batch in self._split(contexts)], []
+        for batch, found in zip(batches, self.backbone.forecast_batches(batches), strict=True):
+            parts.append(self._at_levels(found.map(lambda column: column.to(contexts.values))))
+            self.answered(batch)
+        return Forecast.join(parts)
+
+    def answered(self, batch: Contexts) -> None:
+        """Called after each batch of frozen forecasts."""
 
     def mean(self, contexts: Contexts) -> Tensor:
         """The point forecast, with a graph. Past one batch, activations are recomputed, not kept."""
@@ -83,7 +87,13 @@ class Runner:
                 "time."
             )
         length = contexts.values.shape[1] * (1 + len(contexts.catalog.covariates.dynamic))
-        return [contexts[rows] for rows in batches(contexts.window, self.rows_per_batch(length))]
+        parts = batches(contexts.window, self.rows_per_batch(length))
+        return [contexts] if len(parts) == 1 else [contexts[rows] for rows in parts]
+
+    def _without_padding(self, batch: Contexts) -> Contexts:
+        if self.backbone.fixed_context:
+            return batch
+        return replace(batch, values=batch.values[:, -int(batch.lengths.max()) :])
 
     def _at_levels(self, forecast: Forecast) -> Forecast:
         native, quantiles, samples = self.backbone.levels, forecast.quantiles, forecast.samples

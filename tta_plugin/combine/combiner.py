@@ -65,7 +65,7 @@ class Combiner:
         return states | {"coherence": self.guard.coherence.state}
 
     def kept_rows(self) -> dict[str, Tensor]:
-        """Examples of what ``learn`` needs of a window: each source's offer, and the uncalibrated quantiles."""
+        """Examples of what ``learn`` needs of a window: the offers and the uncalibrated quantiles."""
         horizon, levels = len(self.blocks.of_lead), len(self.normal)
         return {
             "offers": torch.zeros(horizon, 3, self.adapters + 2),

@@ -16,7 +16,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ..arrays import sum_by
+from ..arrays import sum_by, triangle
 from .record import Blocks, Evidence, Record
 
 MEAN, MEDIAN, WIDTH = range(3)
@@ -41,13 +41,8 @@ class Guard:
     def __init__(self, blocks: Blocks, adapters: int) -> None:
         self.blocks, self.adapters, device = blocks, adapters, blocks.ends.device
         sources = adapters + 2
-        # The sums of products are symmetric, so only those on and above the diagonal are kept.
-        self.left, self.right = torch.triu_indices(sources + 2, sources + 2, device=device)
-        self.place = self.left.new_empty(sources + 2, sources + 2)
-        self.place[self.left, self.right] = self.place[self.right, self.left] = torch.arange(
-            len(self.left), device=device
-        )
-        self.record = Record(blocks, (3, len(self.left)), HALF_LIVES, (3, sources))
+        self.halves = triangle(sources + 2, device)
+        self.record = Record(blocks, (3, len(self.halves.row)), HALF_LIVES, (3, sources))
         self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
         self.coherence = Record(blocks, (3,), HALF_LIVES[:1], (), by_series=False)
         self.prior = torch.zeros(3, sources, dtype=torch.float64, device=device)
@@ -55,7 +50,7 @@ class Guard:
         self.strengths = self.prior.new_tensor([POOL_PRIORS, SERIES_PRIORS])
 
     def note(self, evidence: Evidence, offers: Tensor, miss: Tensor, width: Tensor) -> None:
-        """Score ``offers``, ``(errors, 3, sources)``, given the miss of the median and the width made of them."""
+        """Score ``offers``, ``(errors, 3, sources)``, given the issued median's miss and the width."""
         residual, size = evidence.residual, miss.abs()
         typical = self._typical_error(evidence.slots).take(evidence.cell)
         expected = width.where(width > 0, typical).add_(typical, alpha=0.1)
@@ -67,11 +62,11 @@ class Guard:
         emphasis = [damping.square(), damping / expected, (width > 0) * damping / expected.maximum(size / 4)]
         columns *= torch.stack(emphasis).mul_(evidence.weight).sqrt_()[:, None]
         columns[:, COUNT] = evidence.weight.sqrt()
-        sums = columns.new_zeros(evidence.worth.numel(), 3 * len(self.left))
+        sums = columns.new_zeros(evidence.worth.numel(), 3 * len(self.halves.row))
         for part, cell in zip(
             columns.split(ERRORS_PER_BATCH, 2), evidence.cell.split(ERRORS_PER_BATCH), strict=True
         ):
-            products = part.index_select(1, self.left).mul_(part.index_select(1, self.right))
+            products = part.index_select(1, self.halves.row).mul_(part.index_select(1, self.halves.column))
             sums.index_add_(0, cell, products.flatten(0, 1).T.contiguous())
         self.record.add(evidence, sums.view(*evidence.worth.shape, 3, -1), evidence.worth)
 
@@ -110,7 +105,7 @@ class Guard:
             self.record.store(pooled, part, weights * _trust(own_proof))
 
     def _unpacked(self, sums: Tensor) -> Tensor:
-        return sums.double()[..., self.place]
+        return self.halves.unpack(sums.double())
 
     def _typical_error(self, slots: Tensor) -> Tensor:
         """``(series, blocks)``: the base's root mean squared error; the pool's, for a new series."""

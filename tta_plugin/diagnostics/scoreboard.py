@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..arrays import VALUES_PER_BATCH
 from ..scores import COUNT, SQUARED, TERMS, Scorer
 from ..stream.feed import Feed
 
@@ -53,12 +54,12 @@ class Scoreboard:
 
     def add(self, rows: np.ndarray, mean: Tensor, quantiles: Tensor, actual: Tensor) -> None:
         unit = torch.as_tensor(self.truth.seasonal_error[rows], device=actual.device)
-        terms = self.scorer.terms(mean, quantiles, actual, unit)
-        windows = terms.sum(2).T.cpu().numpy()
-        np.add.at(self.by_series, self.truth.requests.series[rows], windows)
-        self.by_lead += terms.sum(1).T.cpu().numpy()
-        self.by_window[rows] = windows[:, [COUNT, SQUARED]]
-        if quantiles.stride(-1):
-            self.below += (
-                (actual[..., None] <= quantiles).flatten(0, 1).sum(0, dtype=torch.int32).cpu().numpy()
-            )
+        size = 1 + VALUES_PER_BATCH // (mean.shape[1] * 16)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            sums = self.scorer.sums(mean[part], quantiles[part], actual[part], unit[part])
+            windows, by_lead, below = (column.cpu().numpy() for column in sums)
+            np.add.at(self.by_series, self.truth.requests.series[rows[part]], windows)
+            self.by_window[rows[part]] = windows[:, [COUNT, SQUARED]]
+            self.by_lead += by_lead
+            self.below += below

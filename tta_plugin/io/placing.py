@@ -33,16 +33,18 @@ class Placed:
     def __init__(self, ids: Sequence[Hashable], series: np.ndarray, times: pd.Index, rules: Placing) -> None:
         self.ids, self.rules = ids, rules
         clock = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy()
-        in_order = ((np.diff(series) > 0) | ((np.diff(series) == 0) & (np.diff(clock) >= 0))).all()
+        in_order = not (
+            (series[1:] < series[:-1]) | ((series[1:] == series[:-1]) & (clock[1:] < clock[:-1]))
+        ).any()
         self._order = slice(None) if in_order else np.lexsort((clock, series))
         self._series, self._times = series[self._order], times[self._order]
-        follows = np.diff(self._series) == 0
-        self._same_time = follows & (np.diff(clock[self._order]) == 0)
+        follows = _repeats(self._series)
+        self._same_time = follows & _repeats(clock[self._order])
         self.grid = rules.grid or _infer_grid(follows & ~self._same_time, self._times)
         self.phase, step = self._locate()
-        self._same_step = follows & (np.diff(step) == 0)
-        self._last = np.flatnonzero(np.append(~self._same_step, True)) if len(step) else slice(None)
-        self.series, self.step = self._series[self._last], step[self._last]
+        self._same_step = follows & _repeats(step)
+        last = np.append(~self._same_step, True) if self._same_step.any() else slice(None)
+        self.series, self.step = self._series[last], step[last]
         self.counts = np.bincount(self.series, minlength=len(ids))
         if rules.duplicates == "error":
             self._require_room()
@@ -98,6 +100,10 @@ class Placed:
             )
 
 
+def _repeats(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values[1:] == values[:-1])
+
+
 def _commonest(series: np.ndarray, phase: np.ndarray) -> tuple[pd.Series, pd.Series]:
     """By series: its commonest phase, and the share of its rows that have it."""
     shares = (
@@ -123,14 +129,16 @@ def _infer_grid(follows: np.ndarray, times: pd.Index) -> Grid:
         raise ValueError("No series has two rows, so the frequency cannot be inferred: pass freq=...")
     if not isinstance(times, pd.DatetimeIndex):
         return Grid("integer", int(np.gcd.reduce(np.diff(times.to_numpy(np.int64))[follows])))
-    local = times.tz_localize(None)
+    local = times if times.tz is None else times.tz_localize(None)
     distances = pd.Series(np.diff(local.asi8)[follows])
-    if distances.median() < pd.Timedelta(hours=23).value:  # steps under a day run through a clock change
+    if (
+        times.tz and distances.median() < pd.Timedelta(hours=23).value
+    ):  # such steps run through a clock change
         distances = pd.Series(np.diff(times.asi8)[follows])
     usual = pd.Timedelta(distances.mode()[0])
     months = round(usual.days / 30.44)
-    same_day = (local.day == local.day.max()) | local.is_month_end
-    if months and same_day.all() and abs(usual.days - months * 30.44) < 3:
+    near_months = months and abs(usual.days - months * 30.44) < 3
+    if near_months and ((local.day == local.day.max()) | local.is_month_end).all():
         return Grid("M", months)
     if usual == pd.Timedelta(days=1) and local.dayofweek.max() < 5 and distances.max() > usual.value:
         return Grid("B", 1)

@@ -93,11 +93,11 @@ def read_times(column: pd.Series) -> pd.Index:
         )
     is_period = isinstance(column.dtype, pd.PeriodDtype)
     times = pd.DatetimeIndex(column.dt.start_time if is_period else column)
-    for year in times.year[(times.year < 1700) | (times.year > 2250)][:1]:
+    for year in [time.year for time in (times.min(), times.max()) if time.year < 1700 or time.year > 2250]:
         raise ValueError(
             f"Column {column.name!r} has a time in the year {year}; the limits are 1700 and 2250."
         )
-    return times.as_unit("ns")
+    return times if times.unit == "ns" else times.as_unit("ns")
 
 
 def read_numbers(column: pd.Series) -> np.ndarray:
@@ -154,7 +154,7 @@ class Layout:
         table["status"] = labels[columns["status"].repeat(horizon)]
         if "actual" in columns:
             table[self.target_column] = columns["actual"].ravel()
-        return self._native(pd.DataFrame(table))
+        return self._native(pd.DataFrame(table, copy=False))
 
     def times(self, time: Any) -> pd.Index:
         """One time that the user typed, as the time column would hold it."""

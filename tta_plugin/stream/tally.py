@@ -62,7 +62,7 @@ class Tally:
         values = rows["issued"].float().double().mul_(scale[..., None]).add_(frozen[..., None])
         base, adapted = values[..., :-1].chunk(2, -1)
         unit, pairs = torch.ones_like(scale[:, 0]), ((frozen, base), (values[..., -1], adapted))
-        terms = torch.stack([self.scorer.terms(*pair, actual, unit).sum(2).T for pair in pairs], 1)
+        terms = torch.stack([self.scorer.sums(*pair, actual, unit).by_row for pair in pairs], 1)
 
         slots, index, counts = slot.unique_consecutive(return_inverse=True, return_counts=True)
         steps = rows["gap"].clamp(max=horizon).double() / (RECENT_HORIZONS * horizon)

@@ -28,22 +28,20 @@ class Tape:
 
     def read(self, slot: Tensor, last: Tensor, length: int, oldest: Tensor) -> Tensor:
         """``(rows, length)``: the values up to ``last``; NaN where missing or before ``oldest``."""
+        if not len(slot):
+            return self["values"].new_empty(0, length)
         cells, origin, first = self["values"].view(-1), self["origin"][slot], last - (length - 1)
         start = slot * self["values"].shape[1] + first - origin
         column = torch.arange(length, device=slot.device)
-        if (
-            len(slot)
-            and torch.equal(start, start.clamp(0, max(0, len(cells) - length)))
-            and length <= len(cells)
-        ):
+        if int(start.min()) >= 0 and int(start.max()) + length <= len(cells):
             found = cells.unfold(0, length, 1)[start]
         else:
             found = cells.take((start[:, None] + column).clamp_(0, len(cells) - 1))
         low, high = oldest.maximum(origin) - first, self["end"][slot] - first
-        if (low > 0).any():
-            found.masked_fill_(column < low[:, None], torch.nan)
-        if (high < length - 1).any():
-            found.masked_fill_(column > high[:, None], torch.nan)
+        if (early := min(length, int(low.max()))) > 0:
+            found[:, :early].masked_fill_(column[:early] < low[:, None], torch.nan)
+        if (late := max(0, int(high.min()) + 1)) < length:
+            found[:, late:].masked_fill_(column[late:] > high[:, None], torch.nan)
         return found
 
     def write(self, slot: Tensor, step: Tensor, value: Tensor) -> Tensor:
