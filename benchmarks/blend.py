@@ -1,7 +1,6 @@
 """The tables of the default adapter, all with default settings."""
 
 import argparse
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,9 @@ from tta_plugin.diagnostics.wording import percent_gain
 
 from . import bases, data
 from .cache import cell
-from .common import run, show
+from .common import Rows, run, show, table_parser
 from .rectify import rectified_mse
 
-Rows = Iterator[tuple[str, dict]]
 CONTEXT, LONG_CONTEXT = 512, 2048
 
 
@@ -173,18 +171,10 @@ def noise(args: argparse.Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {
-        table.__name__: table
-        for table in (ols, ols_controls, foundation, controls, few_windows, walks, noise)
-    }
-    listing = "\n".join(f"{name}: {table.__doc__}" for name, table in tables.items())
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("table", choices=list(tables))
+    parser = table_parser(__doc__, ols, ols_controls, foundation, controls, few_windows, walks, noise)
     parser.add_argument("--base", choices=[*bases.PRETRAINED, "seasonal-naive"], default="chronos-bolt-tiny")
     parser.add_argument("--data", nargs="+", choices=[*data.cases(False), "Power"], help="only these sets")
     parser.add_argument("--thin", type=int, default=1, help="forecast this many times less often")
     parser.add_argument("--validation", action="store_true", help="use the data that settings are chosen on")
     args = parser.parse_args()
-    show(tables[args.table](args), mean=args.table not in ("walks", "noise"))
+    show(args.table(args), mean=args.table not in (walks, noise))

@@ -1,16 +1,19 @@
-"""Running one backtest, and printing a table of them."""
+"""Running and timing one backtest, and choosing and printing a table of them."""
 
+import argparse
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pandas as pd
+import torch
 
 from tta_plugin import TTAPredictor, backtest
 from tta_plugin.diagnostics.wording import percent_gain
 
 from .data import Panel
 
+Rows = Iterator[tuple[str, dict]]
 PUBLISHED = {"guard": False, "calibrate": False, "warmup": 0}
 
 
@@ -36,6 +39,25 @@ def run(
         for name in ("mse", "wql")
     }
     return found | {"seconds": time.perf_counter() - began}
+
+
+def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = job(*arguments, **options)
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - began, result
+
+
+def table_parser(description: str | None, *tables: Callable[..., Rows]) -> argparse.ArgumentParser:
+    """A parser whose ``table`` is the function that the user names."""
+    named = {table.__name__: table for table in tables}
+    listing = "\n".join(f"{name}: {table.__doc__}" for name, table in named.items())
+    parser = argparse.ArgumentParser(
+        description=description, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", type=lambda name: named.get(name, name), choices=tables, metavar="TABLE")
+    return parser
 
 
 def show(rows: Iterable[tuple[str, dict[str, Any]]], mean: bool = False) -> None:

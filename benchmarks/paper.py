@@ -1,7 +1,6 @@
 """The DBCM paper's tables under the causal protocol, at context 96. Published figures are in brackets."""
 
 import argparse
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -13,11 +12,10 @@ from tta_plugin.diagnostics.wording import percent_gain
 
 from . import bases, data
 from .cache import cell
-from .common import PUBLISHED, run, show
+from .common import PUBLISHED, Rows, run, show, table_parser
 from .literal import algorithm_1
 from .published import published_gain, published_mse
 
-Rows = Iterator[tuple[str, dict]]
 RIVALS = ("tafas", "petsa", "dynatta", "cosa", "core", "dbcm", "blend")
 SMALL_SETS = ("ETTh1", "ETTh2", "Exchange")
 ABLATIONS = [
@@ -155,18 +153,10 @@ def literal(args: argparse.Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {
-        table.__name__: table
-        for table in (grid, networks, foundation, solar, shifts, ablations, channels, literal)
-    }
-    listing = "\n".join(f"{name}: {table.__doc__}" for name, table in tables.items())
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("table", choices=list(tables))
+    parser = table_parser(__doc__, grid, networks, foundation, solar, shifts, ablations, channels, literal)
     parser.add_argument("--base", choices=["ols", *bases.NETWORKS, *bases.PRETRAINED, "timesfm-2.5"])
     parser.add_argument("--data", nargs="+", choices=list(data.STANDARD))
     parser.add_argument("--horizon", nargs="+", type=int, default=[96, 192, 336, 720])
     parser.add_argument("--step", type=int, default=7, help="steps between forecasts; the paper's is 1")
     args = parser.parse_args()
-    show(tables[args.table](args))
+    show(args.table(args))

@@ -1,8 +1,6 @@
 """The published adapters under the causal protocol: OLS at context 96 and H=96."""
 
-import argparse
 import time
-from collections.abc import Iterator
 from contextlib import nullcontext
 from unittest.mock import patch
 
@@ -15,9 +13,8 @@ from tta_plugin.stream.history import History
 
 from . import bases, data
 from .cache import cell
-from .common import PUBLISHED, run, show
+from .common import PUBLISHED, Rows, run, show, table_parser
 
-Rows = Iterator[tuple[str, dict]]
 AGGRESSIVE = {"batch_size": 25, "steps": 20, "learning_rate": 5e-3}
 ADAPTERS = {
     "cosa, aggressive": COSA(context=5, **AGGRESSIVE),
@@ -96,7 +93,5 @@ def retrieval() -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (causal, guarded, retrieval)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=list(tables))
-    show(tables[parser.parse_args().table]())
+    parser = table_parser(__doc__, causal, guarded, retrieval)
+    show(parser.parse_args().table())

@@ -1,9 +1,8 @@
 """Time and memory as panels grow. Each row runs in a process of its own."""
 
-import argparse
 import resource
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -19,10 +18,8 @@ from tta_plugin import TTAPredictor, backtest
 from tta_plugin.arrays import DECILES
 
 from . import bases, data
-from .common import show
-from .speed import CONTEXT, HORIZON, Waves, timed
-
-Rows = Iterator[tuple[str, dict]]
+from .common import Rows, run, show, table_parser, timed
+from .jobs import Job
 
 
 def apart(measure: Callable[..., dict], *arguments: Any) -> dict:
@@ -34,24 +31,57 @@ def _with_peak(measure: Callable[..., dict], *arguments: Any) -> dict:
     return measure(*arguments) | {"Peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
-def _ticks(series: int, history: int, count: int, step: int) -> dict:
-    panel = Waves(series, history + count * step)
-    predictor = TTAPredictor(lambda x: x[:, -HORIZON:], context_length=CONTEXT, warmup=0)
-    first = timed(predictor.predict_df, panel.rows(0, history))[0]
-    ticks = [panel.rows(end - step, end) for end in history + step * np.arange(1, count + 1)]
-    tick = np.mean([timed(predictor.predict_df, rows)[0] for rows in ticks])
+def _ticks(job: Job) -> dict:
+    predictor = job.predictor(lambda context: context[:, -job.horizon :])
+    first = timed(predictor.predict_df, job.rows(0, job.history))[0]
+    ticks = [timed(predictor.predict_df, job.rows(end - job.step, end))[0] for end in job.ends]
     with tempfile.TemporaryDirectory() as folder:
         stored = timed(predictor.save, folder)[0]
         base, predictor = predictor.base, None
         stored += timed(TTAPredictor.load, folder, base)[0]
-    return {"First call, s": first, "Tick, s": f"{tick:.2f}", "Save and load, s": stored}
+    seconds = {"Mean tick, s": np.mean(ticks), "Slowest, s": max(ticks), "Save and load, s": stored}
+    return {"First call, s": first} | {name: f"{time:.2f}" for name, time in seconds.items()}
 
 
 def ticks() -> Rows:
-    """``predict_df`` with a base that costs nothing, over 48 steps, which include every kind of refit."""
-    for series, history, count in ((1000, 600, 48), (1000, 16_384, 48), (1000, 600, 2), (10_000, 600, 2)):
-        label = f"{series:,} series of {history:,}, ticks {48 // count} apart"
-        yield label, apart(_ticks, series, history, count, 48 // count)
+    """``predict_df`` with a base that costs nothing, over two periods of every kind of refit."""
+    for job in (
+        Job(1000, 600, 98, 1),
+        Job(1000, 4000, 98, 1),
+        Job(1000, 16_384, 98, 1),
+        Job(1000, 600, 6, 24),
+    ):
+        yield str(job), apart(_ticks, job)
+
+
+def panels() -> Rows:
+    """The same for ever more series, over one such period."""
+    for job in (Job(series, 600, 50, 1) for series in (1000, 10_000, 100_000)):
+        yield str(job), apart(_ticks, job)
+
+
+def age() -> Rows:
+    """The mean of 98 ticks on 100 series whose history is full, as the stream grows older."""
+    job = Job(100, 16_384, 100 * 98, 1)
+    predictor = job.predictor("seasonal-naive")
+    predictor.predict_df(job.rows(0, job.history))
+    for period, ends in enumerate(job.ends.reshape(100, 98)):
+        if period in (1, 10, 99):
+            seconds = np.mean([timed(predictor.predict_df, job.rows(end - 1, end))[0] for end in ends])
+            yield f"After {98 * period:,} steps", {"Tick, ms": 1000 * seconds}
+        else:
+            predictor.fit(job.rows(ends[0] - 1, ends[-1]), step=12)
+
+
+def _weather(adapter: str) -> dict:
+    panel = data.standard("Weather")
+    return {"Seconds": run(panel, bases.load("ols", panel, 96, 720), adapter, 720, 1)["seconds"]}
+
+
+def weather() -> Rows:
+    """``backtest`` on OLS at every step of Weather's test split, at H=720."""
+    for adapter in ("none", "blend", "dbcm"):
+        yield adapter, apart(_weather, adapter)
 
 
 def scoring() -> Rows:
@@ -78,16 +108,13 @@ def ray() -> Rows:
     from tta_plugin.distributed import OnRay
 
     torch.set_num_threads(1)
-    panel, pipeline, means = Waves(2000, 602), bases.pipeline("chronos-bolt-tiny"), []
+    job, pipeline, means = Job(2000, 601, 1, 1), bases.pipeline("chronos-bolt-tiny"), []
     for label, make in (("One process", lambda: pipeline), ("Two workers", partial(OnRay, pipeline, 2))):
-        predictor = TTAPredictor(make(), prediction_length=HORIZON, context_length=CONTEXT, warmup=0)
-        means.append(predictor.predict_df(panel.rows(0, 601))["mean"])
+        predictor = job.predictor(make())
+        means.append(predictor.predict_df(job.rows(0, 601))["mean"])
         np.testing.assert_allclose(means[-1], means[0], rtol=1e-6)
-        yield label, {"Seconds": timed(predictor.predict_df, panel.rows(601, 602))[0]}
+        yield label, {"Seconds": timed(predictor.predict_df, job.rows(601, 602))[0]}
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ticks, scoring, ray)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=list(tables))
-    show(tables[parser.parse_args().table]())
+    show(table_parser(__doc__, ticks, panels, age, weather, scoring, ray).parse_args().table())

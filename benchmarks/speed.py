@@ -1,124 +1,141 @@
 """What adapting costs, side by side with the bare base and with the literal Algorithm 1."""
 
 import argparse
-import time
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
-from tta_plugin import TTAPredictor, backtest
+from tta_plugin import TTAPredictor
+from tta_plugin.adapters import PRESETS
 
 from . import bases, data
-from .common import PUBLISHED, run, show
+from .common import PUBLISHED, Rows, run, show, table_parser, timed
+from .jobs import Job
+from .libraries import LIBRARIES
 from .literal import algorithm_1
 from .networks import by_channel
 
-Rows = Iterator[tuple[str, dict]]
-CONTEXT, HORIZON = 512, 24
-START = pd.Period("2024-01-01", "h")
-JOBS = {  # interface, series, history, windows, step
-    "chronos-bolt-tiny": (
-        ("predict", 7, 8000, 200, 1),
-        ("backtest", 7, 8000, 200, 1),
-        ("backtest", 7, 8000, 100, 24),
-        ("backtest", 200, 2000, 6, 24),
-        ("predict_df", 10, 2000, 100, 1),
-        ("predict_df", 100, 2000, 24, 1),
-    ),
-    "chronos-2": (("predict_df", 8, 2000, 24, 1),),
-}
+BOLT = "chronos-bolt-tiny"
+OVERHEAD = (
+    (BOLT, "predict", Job(7, 8000, 200, 1)),
+    (BOLT, "backtest", Job(7, 8000, 200, 1)),
+    (BOLT, "backtest", Job(50, 2000, 48, 1)),
+    (BOLT, "backtest", Job(7, 8000, 100, 24)),
+    (BOLT, "backtest", Job(100, 2000, 16, 24)),
+    (BOLT, "predict_df", Job(10, 2000, 100, 1)),
+    (BOLT, "predict_df", Job(100, 2000, 24, 1)),
+    ("chronos-2", "backtest", Job(8, 2000, 16, 24)),
+    ("chronos-2", "predict_df", Job(8, 2000, 16, 1)),
+)
+SIZES = {"small": Job(3, 1500, 100, 5, 48, 336), "large": Job(300, 1000, 20, 7, 48, 336)}
 
 
-def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
-    began = time.perf_counter()
-    result = job(*arguments, **options)
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - began, result
+def fastest(jobs: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Each job's least time. They take turns, so that a busy spell slows all alike."""
+    times = [[timed(job)[0] for job in jobs.values()] for _ in range(rounds)]
+    return dict(zip(jobs, np.min(times, 0).tolist(), strict=True))
 
 
-class Waves:
-    """Noisy hourly cycles."""
-
-    def __init__(self, series: int, length: int) -> None:
-        random = np.random.default_rng(0)
-        self.values = 5 + np.sin(2 * np.pi * np.arange(length) / 24 + random.uniform(0, 6, (series, 1)))
-        self.values += 0.3 * random.normal(size=self.values.shape)
-        self.times = pd.period_range(START, periods=length).to_timestamp()
-
-    def rows(self, start: int, stop: int) -> pd.DataFrame:
-        ids, stamps = (
-            np.arange(len(self.values)).repeat(stop - start),
-            np.tile(self.times[start:stop], len(self.values)),
-        )
-        return pd.DataFrame({"unique_id": ids, "ds": stamps, "y": self.values[:, start:stop].ravel()})
+def _ratios(seconds: dict[str, float]) -> dict[str, Any]:
+    (name, bare), *others = seconds.items()
+    return {f"{name}, s": f"{bare:.2f}"} | {other: f"{time / bare:.2f}" for other, time in others}
 
 
-def measure(
-    base: str, adapters: list[str], interface: str, series: int, history: int, windows: int, step: int
-) -> dict:
-    """The time of the windows after the first, as a multiple of the bare pipeline's."""
-    ends = history + step * np.arange(1, windows + 1)
-    panel, pipeline = Waves(series, ends[-1] + HORIZON), bases.pipeline(base)
-    whole, ticks = panel.rows(0, ends[-1] + HORIZON), [panel.rows(end - step, end) for end in ends]
+def _bare(base: str, job: Job, call_by_call: bool) -> Callable[[], Any]:
+    """The pipeline on arrays that are ready, in batches of the size that suits the device."""
+    contexts, size = torch.tensor(job.contexts()), 2048 if torch.cuda.is_available() else 64
+    batches = [
+        batch
+        for call in (contexts if call_by_call else [contexts.flatten(0, 1)])
+        for batch in call.split(size)
+    ]
+    predict = partial(bases.pipeline(base).predict_quantiles, prediction_length=job.horizon)
+    return lambda: [predict(batch[:, None] if base == "chronos-2" else batch) for batch in batches]
 
-    def bare() -> None:
-        contexts = torch.tensor(
-            np.concatenate([panel.values[:, end - CONTEXT : end] for end in ends])
-        ).float()
-        for call in contexts.split(series) if interface == "predict_df" else [contexts]:
-            for batch in call.split(2048 if torch.cuda.is_available() else 128):
-                pipeline.predict_quantiles(batch[:, None] if base == "chronos-2" else batch, HORIZON)
 
-    def adapted(predictor: TTAPredictor) -> None:
-        if interface == "predict":
-            pairs = [(id, row[:end]) for id, row in enumerate(panel.values) for end in ends]
-            list(predictor.predict({"item_id": id, "start": START, "target": target} for id, target in pairs))
-        elif interface == "backtest":
-            backtest(predictor, whole, n_windows=windows, step=step, progress=False)
-        else:
-            for tick in ticks:
-                predictor.predict_df(tick)
-
-    pipeline.predict_quantiles([torch.ones(CONTEXT)], HORIZON)
-    row: dict[str, Any] = {"Bare, s": timed(bare)[0]}
-    for adapter in adapters:
-        predictor = TTAPredictor(
-            pipeline, adapter, prediction_length=HORIZON, context_length=CONTEXT, warmup=0
-        )
-        predictor.predict_df(panel.rows(0, history))
-        row[adapter] = f"{timed(adapted, predictor)[0] / row['Bare, s']:.2f}"
-    return row
+def _new(job: Job, interface: str, base: Any, adapter: str, **options: Any) -> Callable[[], Any]:
+    through = job.through(interface)
+    return lambda: through(job.predictor(base, adapter, **options))
 
 
 def overhead(args: argparse.Namespace) -> Rows:
-    """Each interface's time over that of the bare pipeline's batched call on the same windows."""
-    for base in args.bases:
-        for job in JOBS[base]:
-            interface, series, history, windows, step = job
-            yield (
-                f"{base}, `{interface}`, {series} series of {history}, {windows} windows {step} apart",
-                measure(base, args.adapters, *job),
-            )
+    """A new predictor's time over that of the bare pipeline's batched call on the same windows."""
+    for base, interface, job in OVERHEAD:
+        if base in args.bases:
+            adapters = ("none", "blend", "dbcm")[: 3 if base == BOLT and job.step == 1 else 2]
+            jobs = {name: _new(job, interface, bases.pipeline(base), name) for name in adapters}
+            seconds = fastest({"Bare": _bare(base, job, interface == "predict_df")} | jobs, args.rounds)
+            row = _ratios(seconds)
+            yield f"{base}, `{interface}`, {job}", row | {"dbcm": row.get("dbcm", "")}
 
 
-def _as_function(name: str, panel: data.Panel, horizon: int) -> Callable[[torch.Tensor], torch.Tensor]:
+def warmup(args: argparse.Namespace) -> Rows:
+    """The first call on Chronos-Bolt tiny, in bare calls on the same series."""
+    for job in (Job(1, 8000, 1, 1), Job(16, 8000, 1, 1), Job(200, 2000, 1, 1)):
+        jobs = {
+            f"`warmup={choice!r}`": _new(job, "predict_df", bases.pipeline(BOLT), "blend", warmup=choice)
+            for choice in (0, "auto")
+        }
+        seconds = fastest({"Bare call": _bare(BOLT, job, True)} | jobs, args.rounds)
+        yield (
+            f"{job.series} series of {job.history:,}",
+            {f"{name}, s": f"{time:.2f}" for name, time in seconds.items()},
+        )
+
+
+def libraries(args: argparse.Namespace) -> Rows:
+    """Each backbone against its library's own way to do the same job."""
+    for label, make in LIBRARIES.items():
+        if args.only in label:
+            for job, interface, base, theirs in make():
+                jobs = {name: _new(job, interface, base, name) for name in ("none", "blend")}
+                yield (
+                    f"{label}, `{interface}`, {job}",
+                    _ratios(fastest({"Library": theirs} | jobs, args.rounds)),
+                )
+
+
+def adapters(args: argparse.Namespace) -> Rows:
+    """Milliseconds a forecast on the seasonal-naive base, with every default, the warm-up included."""
+    for adapter in PRESETS:
+        row = {}
+        for size, job in SIZES.items():
+            interfaces = ("predict", "backtest", "predict_df")
+            jobs = {name: _new(job, name, "seasonal-naive", adapter, warmup="auto") for name in interfaces}
+            for name, seconds in fastest(jobs, args.rounds).items():
+                row[f"`{name}`, {size}"] = f"{1000 * seconds / job.series / job.windows:.2f}"
+        yield adapter, row
+
+
+def chores(args: argparse.Namespace) -> Rows:
+    """Seconds for the reports, saving and loading, and the command line, with the blend."""
+    for size, job in (SIZES | {"ten times large": replace(SIZES["large"], series=3000)}).items():
+        seconds, result = timed(job.through("backtest"), job.predictor("seasonal-naive", warmup="auto"))
+        with tempfile.TemporaryDirectory() as folder:
+            jobs = {
+                "`to_html`": result.to_html,
+                "`report`": result.predictor.report,
+                "`save`": partial(result.predictor.save, folder),
+                "`load`": partial(TTAPredictor.load, folder),
+            }
+            row = {"`backtest`": seconds} | fastest(jobs, args.rounds)
+        row["`tta-plugin backtest`"] = job.seconds_in_a_shell("seasonal-naive", "blend")
+        yield size, {name: f"{seconds:.2f}" for name, seconds in row.items()}
+
+
+def _as_function(name: str, base: Any, horizon: int) -> Callable[[torch.Tensor], torch.Tensor]:
     """The base as the literal algorithm calls it."""
-    if name == "ols":
-        return bases.load(name, panel, 96, horizon)
     if name == "PatchTST":
-        from neuralforecast import NeuralForecast
-
-        model = NeuralForecast.load(str(bases.load(name, panel, 96, horizon))).models[0].eval()
-        rows = lambda x: model({"insample_y": x[..., None]})[..., 0]  # noqa: E731
-    else:
-        rows = lambda x: bases.pipeline(name).model(context=x).quantile_preds[:, 4, :horizon]  # noqa: E731
-    return partial(by_channel, rows)
+        model = base.models[0].eval()
+        return partial(by_channel, lambda rows: model({"insample_y": rows[..., None]})[..., 0])
+    if name == BOLT:
+        return partial(by_channel, lambda rows: base.model(context=rows).quantile_preds[:, 4, :horizon])
+    return base
 
 
 def literal(args: argparse.Namespace) -> Rows:
@@ -127,31 +144,45 @@ def literal(args: argparse.Namespace) -> Rows:
     for name, horizon, windows in (
         ("ols", 96, None),
         ("ols", 720, None),
-        ("PatchTST", 96, 1000),
-        ("chronos-bolt-tiny", 64, 400),
+        ("PatchTST", 96, None),
+        (BOLT, 64, 1000),
     ):
-        panel = replace(whole, values=whole.values[:, : windows and whole.test_start + windows + horizon])
-        function = _as_function(name, panel, horizon)
-        base = bases.pipeline(name) if name in bases.PRETRAINED else bases.load(name, panel, 96, horizon)
-        theirs, found = timed(algorithm_1, function, panel.values, panel.test_start, 96, horizon)
-        ours = run(panel, base, "dbcm", horizon, 1, multivariate=True, context_length=96, **PUBLISHED)
-        yield (
-            f"{name}, H={horizon}",
-            {
-                "Algorithm 1, s": theirs,
-                "Ours, s": ours["seconds"],
-                "Speed-up": f"{theirs / ours['seconds']:.2f}",
-                "Its MSE": f"{found['revised']:.4f}",
-                "Our MSE": f"{ours['adapted mse']:.4f}",
-            },
-        )
+        if args.only in name:
+            panel = replace(whole, values=whole.values[:, : windows and whole.test_start + windows + horizon])
+            yield f"{name}, H={horizon}", _against_literal(name, panel, horizon, args.rounds)
+
+
+def _against_literal(name: str, panel: data.Panel, horizon: int, rounds: int) -> dict[str, str]:
+    base = bases.pipeline(name) if name == BOLT else bases.load(name, panel, 96, horizon)
+    if name == "PatchTST":
+        from neuralforecast import NeuralForecast
+
+        base = NeuralForecast.load(str(base))
+    function, found = _as_function(name, base, horizon), dict[str, float]()
+    ours = partial(
+        run, panel, base, horizon=horizon, step=1, multivariate=True, context_length=96, **PUBLISHED
+    )
+    jobs = {
+        "Algorithm 1": lambda: found.update(
+            algorithm_1(function, panel.values, panel.test_start, 96, horizon)
+        ),
+        "Frozen backtest": partial(ours, "none"),
+        "DBCM backtest": lambda: found.update(ours("dbcm")),
+    }
+    seconds = fastest(jobs, rounds)
+    theirs, frozen, adapted = seconds.values()
+    return {f"{label}, s": f"{time:.1f}" for label, time in seconds.items()} | {
+        "Speed-up": f"{theirs / adapted:.2f}",
+        "With the frozen run on both sides": f"{(theirs + frozen) / adapted:.2f}",
+        "Its MSE": f"{found['revised']:.4f}",
+        "Our MSE": f"{found['adapted mse']:.4f}",
+    }
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (overhead, literal)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=list(tables))
-    parser.add_argument("--bases", nargs="+", choices=list(JOBS), default=list(JOBS))
-    parser.add_argument("--adapters", nargs="+", default=["none", "blend", "dbcm"])
+    parser = table_parser(__doc__, overhead, warmup, libraries, adapters, chores, literal)
+    parser.add_argument("--bases", nargs="+", default=[BOLT, "chronos-2"], help="for overhead")
+    parser.add_argument("--only", default="", help="for libraries and literal: the rows with this text")
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
-    show(tables[args.table](args))
+    show(args.table(args))

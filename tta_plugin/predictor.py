@@ -251,7 +251,8 @@ class TTAPredictor(Predictor):
             )
             if handed is None:
                 stream.memory.require_future(feed)
-            stream.update(others)
+            if others is not None:
+                stream.update(others)
             return frame.layout.table(feed, frame.grid, collector.columns, self.settings.quantile_levels)
 
     def update(self, df: Any) -> Self:

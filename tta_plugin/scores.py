@@ -7,6 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .state import SharesConstants
+
 TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
 COUNT, SQUARED = range(2)
 
@@ -20,7 +22,7 @@ class Sums(NamedTuple):
     """``(levels,)``: how many actuals lay at or below each quantile; 0 for a point forecast."""
 
 
-class Scorer:
+class Scorer(SharesConstants):
     """For quantiles at ``levels``, of which ``scored`` count in the pinball loss."""
 
     def __init__(self, levels: tuple[float, ...], scored: tuple[float, ...]) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -68,3 +68,14 @@ class State:
         """Return these rows to their initial values."""
         for name, row in self.own().initial_rows.items():
             self[name][slots] = row
+
+
+class SharesConstants:
+    """For an object whose tensors never change, except inside a ``State``: a deep copy shares them."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        for name, value in vars(self).items():
+            if not isinstance(value, Tensor | tuple | int | float):
+                vars(twin)[name] = copy.deepcopy(value, memo)
+        return twin

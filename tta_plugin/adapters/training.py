@@ -145,7 +145,7 @@ def matured_batches(feedback: Feedback) -> list[Tensor]:
 def thinned(
     feedback: Feedback, selections: list[Tensor], max_windows: int | None, base_windows: int | None = None
 ) -> Iterator[Feedback]:
-    """Each selection's informative cutoffs, or ``max_windows`` of them; ``base_windows`` go through the base."""
+    """At most ``max_windows`` of each selection's informative cutoffs. ``base_windows`` call the base."""
     for rows in selections:
         cutoffs = _spread(feedback.cutoff[rows & feedback.informative].unique(), max_windows)
         if len(cutoffs):

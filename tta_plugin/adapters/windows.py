@@ -13,6 +13,7 @@ from ..arrays import NEVER, runs, take_rows
 from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.protocol import Catalog, Contexts
 from ..backbones.runner import Runner
+from ..state import SharesConstants
 
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(SharesConstants):
     """What stays the same for the whole stream."""
 
     horizon: int

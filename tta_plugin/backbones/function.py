@@ -10,6 +10,8 @@ from .gaps import fill_gaps
 from .isolation import evaluating, seeded
 from .protocol import Backbone, Contexts, Forecast, in_parts
 
+FEW_WEIGHTS = 2**18
+
 
 class FunctionBackbone(Backbone):
     """Wraps a map from ``(batch, context_length, channels)`` to ``(batch, horizon, channels)``.
@@ -27,6 +29,8 @@ class FunctionBackbone(Backbone):
         owner = getattr(function, "__self__", function)  # a bound method, such as model.forward
         self.module = owner if isinstance(owner, torch.nn.Module) else None
         self._draws_samples = False
+        weights = sum(weight.numel() for weight in self.weights() if isinstance(weight, Tensor))
+        self.batch_factor = 8 if 0 < weights < FEW_WEIGHTS else 2
 
     def forecast(self, contexts: Contexts) -> Forecast:
         label = contexts.window if self._draws_samples else contexts.channels

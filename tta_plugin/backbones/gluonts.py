@@ -1,5 +1,6 @@
 """Any GluonTS predictor, output side only."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class GluonTS(Backbone):
     context_length = 16_384  # lags and age features read far beyond a model's own context
     fixed_horizon = True
     covariates = None
+    batch_factor = 32  # it has batches of its own
 
     def __init__(self, predictor: Any, network: torch.nn.Module | None) -> None:
         self.predictor, self.module = predictor, network
@@ -78,7 +80,7 @@ class GluonTS(Backbone):
         is_label = np.isin(names.static, names.categorical)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu().numpy()
         keys, cutoffs, lengths = contexts.keys, contexts.times(), contexts.lengths.tolist()
-        entries = []
+        entries, period = [], cache(contexts.catalog.grid.period)
         for row, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
             (id, channel), shown = keys[row], slice(length - lengths[row], length)
             fields: dict[str, np.ndarray] = {
@@ -94,7 +96,7 @@ class GluonTS(Backbone):
             entries.append(
                 {
                     "item_id": id,
-                    "start": contexts.catalog.grid.period(cutoffs[row]) - (lengths[row] - 1),
+                    "start": period(cutoffs[row]) - (lengths[row] - 1),
                     "target": values[row, shown] if channel is None else values[row : row + size, shown],
                 }
                 | {name: field for name, field in fields.items() if field.size}

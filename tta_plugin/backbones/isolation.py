@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,14 +17,16 @@ def twin(module: torch.nn.Module) -> Any:
     """The module in evaluation mode, with the same weights but attributes of its own."""
     double = object.__new__(type(module))
     vars(double).update(
-        {
-            name: copy.copy(value) if isinstance(value, dict) else value
-            for name, value in vars(module).items()
-        },
+        {name: _own(value) if isinstance(value, dict) else value for name, value in vars(module).items()},
         training=False,
         _modules={name: part if part is None else twin(part) for name, part in module._modules.items()},
     )
     return double
+
+
+def _own(table: dict[Any, Any]) -> dict[Any, Any]:
+    """Most are a module's empty tables of hooks, on which ``copy.copy`` is slow."""
+    return table.copy() if type(table) in (dict, OrderedDict) else copy.copy(table)
 
 
 @contextmanager

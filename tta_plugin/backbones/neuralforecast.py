@@ -87,6 +87,8 @@ class NeuralForecastModel(Backbone):
         self.mixes = type(model).__name__ in MIXERS or not type(model).__module__.startswith(
             "neuralforecast."
         )
+        if model.inference_windows_batch_size == -1:  # the library's default for its light models
+            self.batch_factor = 16
         loss = model.loss
         if getattr(loss, "distribution", None) == "ISQF":  # its mean is drawn, for the whole batch at once
             self.two_sided, self.mixes = False, True

@@ -166,6 +166,8 @@ class Backbone(ABC):
     """Whether the mean keeps a true gradient to ``Contexts.values``."""
     stand_in = False
     """Whether it answers altered contexts with a smooth stand-in for its usual mean."""
+    batch_factor = 1
+    """How many times the usual batch it takes, if its work per row is small."""
     module: torch.nn.Module | None = None
     """Its weights, if torch holds them."""
     source: str | None = None

@@ -13,7 +13,8 @@ from ..arrays import DECILES, batches, interpolate
 from .protocol import Backbone, Contexts, Forecast
 
 DEFAULT_CONTEXT = 512
-POINTS_PER_BATCH = {"cpu": 2**16, "cuda": 2**20}
+POINTS_PER_BATCH = {"cpu": 2**15, "cuda": 2**20}
+"""On a CPU, a transformer is fastest while its activations stay in the cache."""
 
 
 def context_for(backbone: Backbone, asked: int | None, season: int) -> int:
@@ -53,7 +54,9 @@ class Runner:
         return self.backbone.fingerprint(self.context_length, self.channels)
 
     def rows_per_batch(self, length: int) -> int:
-        return max(1, POINTS_PER_BATCH[self.device.type] // (length + self.horizon))
+        return max(
+            1, self.backbone.batch_factor * POINTS_PER_BATCH[self.device.type] // (length + self.horizon)
+        )
 
     def forecast(self, contexts: Contexts) -> Forecast:
         """Forecasts with quantiles at ``levels``, unless the base gives a point only."""

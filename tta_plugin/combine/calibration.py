@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..arrays import interpolate
+from ..state import SharesConstants
 from .record import Blocks, Evidence, Record
 
 GRID = (0.1, 0.4, 0.7, 1.05, 1.5, 1.8, 2.2, 2.8, 4.0, 6.0, 12.0)
@@ -17,7 +18,7 @@ POOL_PRIOR, SERIES_PRIOR, SKEW_PRIOR = 8.0, 64.0, 200.0
 """In independent windows. A lopsided record is mostly a passing trend, so it is believed last."""
 
 
-class Calibration:
+class Calibration(SharesConstants):
     def __init__(self, blocks: Blocks, levels: tuple[float, ...]) -> None:
         self.blocks, self.levels = blocks, torch.tensor(levels, device=blocks.ends.device)
         self.knots = torch.special.ndtri(self.levels)

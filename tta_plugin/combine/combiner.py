@@ -10,7 +10,7 @@ from torch import Tensor
 from ..adapters import Feedback, Proposal
 from ..adapters.windows import ERROR_LIMIT
 from ..arrays import batches
-from ..state import State
+from ..state import SharesConstants, State
 from .calibration import Calibration
 from .error_size import ErrorSize
 from .guard import BASE, MEAN, MEDIAN, RECENT, WIDTH, Guard
@@ -39,7 +39,7 @@ class Correction:
         return cls(*map(torch.cat, zip(*columns, strict=True)))
 
 
-class Combiner:
+class Combiner(SharesConstants):
     """Weighs means, medians, and the shapes of quantiles about their medians, each on its own."""
 
     def __init__(

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ..arrays import sum_by, triangle
+from ..state import SharesConstants
 from .record import Blocks, Evidence, Record
 
 MEAN, MEDIAN, WIDTH = range(3)
@@ -37,7 +38,7 @@ LARGEST_ERROR = 16.0
 ERRORS_PER_BATCH, SERIES_PER_BATCH = 8192, 1024
 
 
-class Guard:
+class Guard(SharesConstants):
     def __init__(self, blocks: Blocks, adapters: int) -> None:
         self.blocks, self.adapters, device = blocks, adapters, blocks.ends.device
         sources = adapters + 2

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from ..adapters import Feedback
 from ..arrays import sum_by
-from ..state import State
+from ..state import SharesConstants, State
 
 BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 """Where the blocks of leads end, as shares of the horizon."""
 
 
-class Blocks:
+class Blocks(SharesConstants):
     def __init__(self, horizon: int, device: torch.device) -> None:
         self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in BLOCK_ENDS}), device=device)
         self.lengths = self.ends.diff(prepend=self.ends.new_zeros(1))
@@ -23,9 +23,6 @@ class Blocks:
 
     def __len__(self) -> int:
         return len(self.ends)
-
-    def __deepcopy__(self, memo: object) -> "Blocks":
-        return self
 
 
 class Evidence:
@@ -60,7 +57,7 @@ class Evidence:
         )
 
 
-class Record:
+class Record(SharesConstants):
     """Sums of one shape, kept with several memories. Old sums fade as evidence arrives, not as time passes.
 
     Series move together, so in the pool ``n`` of them count ``sqrt(n)`` times as much as one.

@@ -165,10 +165,10 @@ class Entries:
             if sampled
             else np.concatenate([columns["mean"][..., None], columns["quantiles"]], 2)
         )
+        labels = np.array([status.label for status in Status], object)[columns["status"]].tolist()
         for entry in self.entries:
             rows = slice(entry.request, entry.request + len(entry.target))
-            statuses = [Status(status).label for status in columns["status"][rows]]
-            array, base, status = table[rows].T.copy(), columns["base_mean"][rows].T.copy(), statuses
+            array, base, status = table[rows].T.copy(), columns["base_mean"][rows].T.copy(), labels[rows]
             info = (
                 {"status": status, "base": base}
                 if entry.multivariate

@@ -60,8 +60,9 @@ class Frame:
             ids, targets, values = df[id_column], [target], read_numbers(df[target])
         self.layout = Layout.of(table, ids, df[time], target)
         self.spare = [name for name in df.columns if name not in {id_column, time, *targets}]
-        self.ids: list[Hashable] = targets if self.wide else require_filled(ids).drop_duplicates().tolist()
-        self.rows = self._place(df, rules)
+        codes, found = (None, ids) if self.wide else pd.factorize(require_filled(ids))
+        self.ids: list[Hashable] = targets if self.wide else found.tolist()
+        self.rows = self._place(df, rules, self.ids, codes)
         self.grid = self.rows.grid
         values = self.rows.take(values, ", or name the column of series ids with id_column=..." * self.wide)
         keys = [SeriesKey(id) for id in self.ids]
@@ -111,29 +112,33 @@ class Frame:
         }
         return replace(self.feed, supply=Supply({id: place for place, id in enumerate(ids)}, tracks, static))
 
-    def _place(self, df: pd.DataFrame, rules: Placing, ids: Sequence[Hashable] | None = None) -> Placed:
-        ids, times = ids or self.ids, read_times(df[self.layout.time_column])
-        if self.wide:
+    def _place(
+        self, df: pd.DataFrame, rules: Placing, ids: Sequence[Hashable], series: np.ndarray | None
+    ) -> Placed:
+        """``series`` is each row's place in ``ids``, unless the frame is wide."""
+        times = read_times(df[self.layout.time_column])
+        if series is None:
             return Placed(
                 ids,
                 np.arange(len(ids)).repeat(len(df)),
                 times.take(np.tile(np.arange(len(df)), len(ids))),
                 rules,
             )
-        codes, found = pd.factorize(require_filled(df[self.layout.id_column]))
-        places = {id: place for place, id in enumerate(ids)}
-        return Placed(ids, np.array([places[id] for id in found.tolist()], np.int64)[codes], times, rules)
+        return Placed(ids, series, times, rules)
 
     def _place_future(self, future: pd.DataFrame, ids: list[Hashable]) -> Placed:
         """Place its rows on the series' grids, and add to ``ids`` those that only it has."""
         for name in [self.layout.time_column] + [self.layout.id_column] * (not self.wide):
             if name not in future.columns:
                 raise ValueError(f"future_df needs the column {name!r}, but has {some(future.columns)}.")
+        series = None
         if not self.wide:
-            ids[:] = dict.fromkeys([*ids, *future[self.layout.id_column].drop_duplicates().tolist()])
+            codes, found = pd.factorize(require_filled(future[self.layout.id_column]))
+            ids[:] = places = {id: place for place, id in enumerate(dict.fromkeys([*ids, *found.tolist()]))}
+            series = np.array([places[id] for id in found.tolist()], np.int64)[codes]
         rules = self.rows.rules
         phases = np.append(self.rows.phase, rules.phases(ids[len(self.ids) :]))
-        rows = self._place(future, replace(rules, grid=self.grid, phases=lambda _: phases), ids)
+        rows = self._place(future, replace(rules, grid=self.grid, phases=lambda _: phases), ids, series)
         for series in np.flatnonzero((phases != UNKNOWN) & (rows.phase != phases))[:1]:
             raise ValueError(f"The times of series {ids[series]!r} in future_df are off its grid.")
         return rows

@@ -30,7 +30,7 @@ class Recorded(Backbone):
     With no frame at all, every forecast has to be handed in.
     """
 
-    fixed_horizon, reads_context = True, False
+    fixed_horizon, reads_context, batch_factor = True, False, 32
 
     def __init__(self, table: Any, columns: Columns, model: str | None) -> None:
         self._places: dict[SeriesKey, int] = {}

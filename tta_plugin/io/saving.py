@@ -51,7 +51,8 @@ def load(kind: type[P], folder: Path, base: Any, on_base_change: str, arguments:
     kept = {name: from_plain(value) for name, value in header["arguments"].items() if name not in arguments}
     predictor = kind(saved["source"] if base is None else base, **kept, **arguments)
     stream = header["stream"]
-    changed = bool(stream) and not _same(saved["fingerprint"], _fingerprint(predictor, stream))
+    found = stream and predictor._backbone.fingerprint(stream["context_length"], stream["channels"])
+    changed = bool(stream) and not _same(saved["fingerprint"], found)
     if changed and on_base_change == "error":
         raise StateError(
             f"The base is not the {saved['name']} whose errors this state has learned. Pass that one or, "
@@ -72,10 +73,6 @@ def _describe_base(predictor: "TTAPredictor") -> dict[str, Any]:
         "source": source or predictor._backbone.source,
         "fingerprint": stream and stream.base.fingerprint,
     }
-
-
-def _fingerprint(predictor: "TTAPredictor", stream: dict[str, Any]) -> list[Any]:
-    return predictor._backbone.fingerprint(stream["context_length"], stream["channels"])
 
 
 def _same(saved: list[Any], found: list[Any]) -> bool:

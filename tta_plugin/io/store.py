@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from filelock import FileLock
 
 FORMAT = 1
 HEADER = "state.json"
+DIGITS = 24
 
 
 class StateError(ValueError):
@@ -31,11 +33,15 @@ def write(
     folder: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], replaces: str | None
 ) -> str:
     """Save over the revision that it ``replaces``, or over any if ``None``. Returns the new one."""
-    content = safetensors.numpy.save(dict(arrays))
-    document = {"format": FORMAT, **header, "arrays": f"arrays-{_digest(content)}.safetensors"}
-    document["revision"] = revision = _revision(document)
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
+    with locked(folder), _scratch(folder) as scratch:
+        safetensors.numpy.save_file(dict(arrays), scratch / "arrays")
+        document = {
+            "format": FORMAT,
+            **header,
+            "arrays": f"arrays-{_file_digest(scratch / 'arrays')}.safetensors",
+        }
+        document["revision"] = revision = _revision(document)
         if replaces is not None and (folder / HEADER).exists():
             found = read_header(folder)["revision"]
             if found not in (replaces, revision):
@@ -44,10 +50,12 @@ def write(
                     "been there. Load it again and repeat the call, or discard it with save(path, "
                     "overwrite=True)."
                 )
+        (scratch / HEADER).write_bytes(json.dumps(document, indent=1).encode())
+        shutil.copymode(scratch / HEADER, scratch / "arrays")  # safetensors ignores the umask
         # The header goes last: until it is replaced it names the old arrays, which are still there.
-        _replace(folder / document["arrays"], content)
-        _replace(folder / HEADER, json.dumps(document, indent=1).encode())
-        for old in set(folder.glob("arrays-*.safetensors*")) - {folder / document["arrays"]}:
+        _move(scratch / "arrays", folder / document["arrays"])
+        _move(scratch / HEADER, folder / HEADER)
+        for old in set(folder.glob("arrays-*.safetensors")) - {folder / document["arrays"]}:
             old.unlink()
     return revision
 
@@ -58,10 +66,9 @@ def read(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     with locked(folder):
         header = read_header(folder)
         path = folder / Path(header["arrays"]).name
-        content = path.read_bytes() if path.exists() else b""
-    if _digest(content) not in path.name:
-        raise StateError(f"{path} is damaged or missing. Restore the folder from a backup.")
-    return safetensors.numpy.load(content), header
+        if not path.exists() or _file_digest(path) not in path.name:
+            raise StateError(f"{path} is damaged or missing. Restore the folder from a backup.")
+        return safetensors.numpy.load_file(path, backend="pread"), header
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -83,20 +90,30 @@ def read_header(folder: Path) -> dict[str, Any]:
 
 def _revision(header: Mapping[str, Any]) -> str:
     """A checksum of the header and so, through their file's name, of the arrays."""
-    return _digest(json.dumps({**header, "revision": None}, sort_keys=True).encode())
+    text = json.dumps({**header, "revision": None}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGITS]
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
 
 
-def _replace(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f"{path.name}.tmp")
-    with temporary.open("wb") as file:
-        file.write(content)
-        file.flush()
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A place for files in the making. It goes afterwards, with whatever a killed writer left there."""
+    scratch = folder / "state.tmp"
+    scratch.mkdir(exist_ok=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _move(source: Path, path: Path) -> None:
+    with source.open("r+b") as file:
         os.fsync(file.fileno())
-    temporary.replace(path)
+    source.replace(path)
     if os.name == "posix":  # a rename lasts through a power cut only once its folder is synced
         folder = os.open(path.parent, os.O_RDONLY)
         try:

@@ -77,7 +77,7 @@ def holds_times(column: pd.Series) -> bool:
 
 
 def require_filled(column: pd.Series) -> pd.Series:
-    if column.isna().any():
+    if column.hasnans:
         raise ValueError(f"Column {column.name!r} is empty in row {column.index[column.isna()][0]}.")
     return column
 
@@ -151,7 +151,7 @@ class Layout:
         table |= {str(level): columns["quantiles"][..., index].ravel() for index, level in enumerate(levels)}
         table["base"] = columns["base_mean"].ravel()
         labels = np.array([status.label for status in Status], dtype=object)
-        table["status"] = labels[columns["status"].repeat(horizon)]
+        table["status"] = pd.Series(labels[columns["status"].repeat(horizon)], dtype=object, copy=False)
         if "actual" in columns:
             table[self.target_column] = columns["actual"].ravel()
         return self._native(pd.DataFrame(table, copy=False))
@@ -169,14 +169,16 @@ class Layout:
         times = grid.stamps(step, phase, self.zone)
         if self.dates:
             times = pd.Index(times.date)
+        if times.dtype == self.time_dtype:
+            return times
         typed = times.astype(self.time_dtype)
         return times if times.dtype.kind == "i" and (typed != times).any() else typed  # past a small integer
 
     def _ids(self, feed: Feed) -> Any:
-        ids, dtype = pd.Series([key.id for key in feed.keys], dtype=object), self.id_dtype
+        ids, dtype = np.fromiter((key.id for key in feed.keys), object), self.id_dtype
         if isinstance(dtype, pd.CategoricalDtype):  # a series named by ids= may not be among the categories
             dtype = pd.CategoricalDtype(list(dict.fromkeys([*dtype.categories, *ids])), dtype.ordered)
-        return ids.astype(dtype).array
+        return ids.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(ids, dtype)
 
     def _native(self, table: pd.DataFrame) -> Any:
         if self.origin is None:

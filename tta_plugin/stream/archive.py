@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..arrays import NEVER, ranges
+from ..arrays import ranges
 from ..covariates import Covariates
 from ..grid import Grid
 from ..keys import SeriesKey
@@ -43,11 +43,9 @@ class Archive:
             future=known.future + tuple(name for name in known.past if name in names),
         )
 
-    def write(self, feed: Feed, supply: Supply, slots: np.ndarray, requests: Requests | None) -> Tensor:
-        """Store what the requests make known, or everything. Returns the slots in which a value changed."""
-        series = np.arange(len(feed.keys)) if requests is None else requests.series
-        since = np.full(len(series), NEVER) if requests is None else requests.since
-        until = -since if requests is None else requests.cutoff
+    def write(self, feed: Feed, supply: Supply, slots: np.ndarray, requests: Requests) -> Tensor:
+        """Store what the requests make known. Returns the slots in which a value changed."""
+        series, since, until = requests.series, requests.since, requests.cutoff
         distinct, index = np.unique(series, return_inverse=True)
         owner = np.array([supply.owners.get(feed.keys[each].id, -1) for each in distinct], np.int64)[index]
         slot, owner, since, until = (column[owner >= 0] for column in (slots[series], owner, since, until))

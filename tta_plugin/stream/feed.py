@@ -110,6 +110,13 @@ class Feed:
         requests = Requests(series, cutoff, begin, end, visible, np.zeros_like(follows), since)
         return replace(self, requests=requests)
 
+    def remainder(self, answered: np.ndarray) -> Requests:
+        """For each series, a request for all its rows; if ``answered``, for those after its requests'."""
+        series, begin, asked = np.arange(len(self.keys)), self.offsets[:-1].copy(), self.requests
+        np.maximum.at(begin, asked.series, asked.end * answered[asked.series])
+        since = np.full(len(series), NEVER)
+        return Requests(series, -since, begin, self.offsets[1:], -since, since > 0, since)
+
     def rolling(self, earliest: np.ndarray, last: np.ndarray, step: int) -> "Feed":
         """This feed with a request every ``step`` steps back from each series' ``last``."""
         count = np.maximum(0, (last - earliest) // step + 1)

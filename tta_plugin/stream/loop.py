@@ -78,11 +78,12 @@ class Stream:
             self.corrector.learn(int(feed.requests.cutoff.max()), now=True)
 
     def update(self, feed: Feed) -> None:
-        """Reveal the feed's rows. They are learned from when the next forecast is asked for."""
+        """Reveal the rows beyond the feed's answered requests. They are learned from at the next forecast."""
         slots = self.memory.roster.find(feed.keys)
+        rest = feed.remainder(answered=slots >= 0)
         self._register(feed, slots, np.flatnonzero(slots < 0))
         memory, slot = self.memory, self.memory.tensor(slots)
-        memory.store(feed, slots)
+        memory.store(feed, slots, rest)
         memory.roster.advance(slot, memory.history["end"][slot])
 
     def restart(self) -> None:

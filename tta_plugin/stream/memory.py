@@ -104,9 +104,9 @@ class Memory:
                 "steps. Is a time mistyped? If not, pass a larger max_gap=..."
             )
 
-    def at_ends(self, feed: Feed, ids: Sequence[Hashable] | None) -> tuple[Feed, Feed]:
-        """A feed that asks for ``ids``, by default all, at their last rows; and a feed of the rest."""
-        wanted = np.arange(len(feed.keys))
+    def at_ends(self, feed: Feed, ids: Sequence[Hashable] | None) -> tuple[Feed, Feed | None]:
+        """A feed that asks for ``ids``, by default all, at their last rows; and one of any others."""
+        wanted, rest = np.arange(len(feed.keys)), None
         if ids is not None:
             absent = set(ids) - {key.id for key in feed.keys}
             slots = self.roster.slots_of([id for id in ids if id in absent])
@@ -116,23 +116,21 @@ class Memory:
             wanted = np.array(
                 [index for index, key in enumerate(feed.keys) if key.id in named], dtype=np.int64
             )
-        asked = feed if len(wanted) == len(feed.keys) else feed.take(wanted)
-        cutoff = np.where(asked.span[1] == NEVER, self.ends(asked), asked.span[1])
-        return asked.asking(np.arange(len(wanted)), cutoff), feed.take(
-            np.setdiff1d(np.arange(len(feed.keys)), wanted)
-        )
+            feed, rest = feed.take(wanted), feed.take(np.setdiff1d(np.arange(len(feed.keys)), wanted))
+        cutoff = np.where(feed.span[1] == NEVER, self.ends(feed), feed.span[1])
+        return feed.asking(np.arange(len(wanted)), cutoff), rest
 
-    def store(self, feed: Feed, slots: np.ndarray, requests: Requests | None = None) -> None:
-        """Store what these requests make known; by default, everything. No clock moves."""
-        slot, begin, counts = slots, feed.offsets[:-1], np.diff(feed.offsets)
-        if requests is not None:
-            slot, begin, counts = slots[requests.series], requests.begin, requests.end - requests.begin
+    def store(self, feed: Feed, slots: np.ndarray, requests: Requests) -> None:
+        """Store what these requests make known. No clock moves."""
+        if not len(requests):
+            return
+        slot, begin, counts = slots[requests.series], requests.begin, requests.end - requests.begin
         edges = np.flatnonzero(np.diff(counts.cumsum() // VALUES_PER_BATCH)) + 1
         for part in np.split(np.arange(len(slot)), edges) if counts.any() else ():
             owner, rows = ranges(begin[part], counts[part])
             cells = map(self.tensor, (slot[part][owner], feed.step[rows], feed.value[rows]))
             self.latest["revised"][self.history.write(*cells)] = True
-        if feed.supply is not None and len(slot):
+        if feed.supply is not None:
             self.latest["revised"][self.archive.write(feed, feed.supply, slots, requests)] = True
 
     def windows(self, slot: Tensor, cutoff: Tensor, now: Tensor, visible: Tensor | None = None) -> Windows:
