@@ -61,16 +61,13 @@ def panels() -> Rows:
 
 
 def age() -> Rows:
-    """The mean of 98 ticks on 100 series whose history is full, as the stream grows older."""
-    job = Job(100, 16_384, 100 * 98, 1)
+    """The mean tick on 10 series whose history is full, as the stream grows older."""
+    job = Job(10, 16_384, 5000, 1)
     predictor = job.predictor("seasonal-naive")
     predictor.predict_df(job.rows(0, job.history))
-    for period, ends in enumerate(job.ends.reshape(100, 98)):
-        if period in (1, 10, 99):
-            seconds = np.mean([timed(predictor.predict_df, job.rows(end - 1, end))[0] for end in ends])
-            yield f"After {98 * period:,} steps", {"Tick, ms": 1000 * seconds}
-        else:
-            predictor.fit(job.rows(ends[0] - 1, ends[-1]), step=12)
+    for ends in job.ends.reshape(5, -1):
+        seconds = np.mean([timed(predictor.predict_df, job.rows(end - 1, end))[0] for end in ends])
+        yield f"To tick {ends[-1] - job.history:,}", {"Tick, ms": 1000 * seconds}
 
 
 def _weather(adapter: str) -> dict:

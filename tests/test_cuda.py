@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tta_plugin import backtest
+from tta_plugin.adapters import PRESETS
 from tta_plugin.checks.adapters import CONTEXT, HORIZON, Trial, TrialBase
 
 from .helpers import entries, frame, predictor, waves
@@ -10,7 +11,7 @@ from .helpers import entries, frame, predictor, waves
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("adapter", ["dbcm", "blend"])
+@pytest.mark.parametrize("adapter", [name for name in PRESETS if name != "none"])
 def test_a_gpu_run_equals_a_cpu_run_and_its_state_moves_to_the_cpu(adapter):
     trial = Trial(adapter)
     expected, model = trial.run(), trial.predictor(TrialBase().cuda())

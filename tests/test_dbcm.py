@@ -152,3 +152,24 @@ def test_reference_figures_of_ols_on_etth1(benchmark_data):
     assert published["base mse"] == pytest.approx(0.4511, abs=1e-4)
     assert published["adapted mse"] == pytest.approx(0.432, abs=0.002)
     assert defaults["adapted mse"] <= 0.436
+
+
+def test_each_series_counts_its_own_adam_steps():
+    """With nothing shared, a series learns the same alone as among others that joined before it."""
+    values, adapter = (
+        waves(3, 260),
+        DBCM(components=("low-rank",), sides="output", batch_steps=9, learning_rate=0.02),
+    )
+
+    def weights(first_ends):
+        model = predictor(adapter, **PUBLISHED)
+        dataset = [
+            {"item_id": id, "start": START, "target": values[id, :end]}
+            for id, first in first_ends.items()
+            for end in range(first, 260)
+        ]
+        list(model.predict(dataset))
+        return model.get_state()[0]["adapter0/output.up"][model.ids.index(2)]
+
+    alone = weights({2: 200})
+    np.testing.assert_allclose(weights({0: 100, 1: 150, 2: 200}), alone, atol=0.1 * np.abs(alone).max())

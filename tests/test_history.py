@@ -10,7 +10,7 @@ row = st.tuples(st.integers(0, 1), st.integers(-30, 30), st.floats(-9, 9) | st.j
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 5, 90, 490, 3000]), st.lists(row, min_size=1)), max_size=12))
-def test_the_ring_reads_like_a_dict(writes):
+def test_the_tape_reads_like_a_dict(writes):
     history, expected, now = History(100, 1, torch.device("cpu")), {}, 0
     history.state.grow(2)
     for jump, rows in writes:

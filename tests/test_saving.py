@@ -194,7 +194,7 @@ def test_a_users_adapter_is_passed_again(tmp_path):
 
 
 def test_a_state_of_format_1_opens_whole(tmp_path):
-    """The folder was written by the first release, and must never be written again."""
+    """Once format 1 is released, the folder must never be written again."""
     kept = Path(__file__).parent / "state_format_1"
     shutil.copytree(kept, tmp_path / "state")
     model = TTAPredictor.load(tmp_path / "state")

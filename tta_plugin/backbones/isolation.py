@@ -2,7 +2,6 @@
 
 import copy
 import random
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,16 +16,17 @@ def twin(module: torch.nn.Module) -> Any:
     """The module in evaluation mode, with the same weights but attributes of its own."""
     double = object.__new__(type(module))
     vars(double).update(
-        {name: _own(value) if isinstance(value, dict) else value for name, value in vars(module).items()},
+        vars(module)
+        | {name: copy.copy(value) for name, value in vars(module).items() if _may_change(name, value)},
         training=False,
         _modules={name: part if part is None else twin(part) for name, part in module._modules.items()},
     )
     return double
 
 
-def _own(table: dict[Any, Any]) -> dict[Any, Any]:
-    """Most are a module's empty tables of hooks, on which ``copy.copy`` is slow."""
-    return table.copy() if type(table) in (dict, OrderedDict) else copy.copy(table)
+def _may_change(name: str, value: Any) -> bool:
+    """Its tables, but of the dozen for hooks only the one that backbones add to: copying them all is slow."""
+    return isinstance(value, dict) and ("hooks" not in name or name == "_forward_hooks")
 
 
 @contextmanager
