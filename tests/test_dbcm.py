@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from tta_plugin import DBCM, backtest
-from tta_plugin.adapters.training import dominant_period
+from tta_plugin.adapters.training import _adam_step, dominant_period
 
 from .helpers import PUBLISHED, START, entries, frame, predictor, waves
 
@@ -154,22 +156,17 @@ def test_reference_figures_of_ols_on_etth1(benchmark_data):
     assert defaults["adapted mse"] <= 0.436
 
 
-def test_each_series_counts_its_own_adam_steps():
-    """With nothing shared, a series learns the same alone as among others that joined before it."""
-    values, adapter = (
-        waves(3, 260),
-        DBCM(components=("low-rank",), sides="output", batch_steps=9, learning_rate=0.02),
-    )
-
-    def weights(first_ends):
-        model = predictor(adapter, **PUBLISHED)
-        dataset = [
-            {"item_id": id, "start": START, "target": values[id, :end]}
-            for id, first in first_ends.items()
-            for end in range(first, 260)
-        ]
-        list(model.predict(dataset))
-        return model.get_state()[0]["adapter0/output.up"][model.ids.index(2)]
-
-    alone = weights({2: 200})
-    np.testing.assert_allclose(weights({0: 100, 1: 150, 2: 200}), alone, atol=0.1 * np.abs(alone).max())
+@pytest.mark.parametrize("gather", [False, True])
+def test_each_series_counts_its_own_adam_steps(gather):
+    state = DBCM(components=("low-rank",), sides="output").start(SimpleNamespace(horizon=4, seed=0))
+    state.grow(3)
+    weights = [row.clone().requires_grad_() for row in state["output.up"]]
+    optimisers = [torch.optim.Adam([weight], 0.1, weight_decay=0.01) for weight in weights]
+    for first, last in ((0, 1), (0, 1), (0, 2), (0, 3), (1, 3), (0, 3)):
+        gradients = torch.randn(last - first, 4, 8, generator=torch.Generator().manual_seed(last))
+        for slot, gradient in enumerate(gradients, first):
+            weights[slot].grad = gradient.clone()
+            optimisers[slot].step()
+        present = torch.arange(first, last) if gather else slice(first, last)
+        _adam_step(state, {"output.up": gradients}, present, 0.1, 0.01)
+    torch.testing.assert_close(state["output.up"], torch.stack(weights).detach())
