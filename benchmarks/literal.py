@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tta_plugin.adapters.training import dominant_period
+from tta_plugin.adapters.batching import dominant_period
 
 
 class Calibration(nn.Module):

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from tta_plugin import DBCM, backtest
-from tta_plugin.adapters.training import _adam_step, dominant_period
+from tta_plugin.adapters.batching import dominant_period
+from tta_plugin.adapters.training import _adam_step
 
 from .helpers import PUBLISHED, START, entries, frame, predictor, waves
 

@@ -9,7 +9,7 @@ import torch
 
 from tta_plugin import COSA, DBCM, PETSA, TAFAS, Adapter, CoRe, DynaTTA, backtest
 from tta_plugin.adapters import Proposal, State
-from tta_plugin.adapters.training import Weights
+from tta_plugin.adapters.weights import BySeries, Weights
 
 from .helpers import PUBLISHED, START, entries, frame, predictor, waves
 
@@ -146,7 +146,10 @@ def test_cosa_update_equals_torchs_adam_with_clipping(seen):
 def test_core(seen):
     adapter, windows = CoRe(inner=TAFAS(), rank=2), seen.windows
     state, w = started(adapter, windows)
-    z, inner = windows.frozen, Weights(state.arrays, state.initial_rows, windows.slot).within("inner")
+    z, inner = (
+        windows.frozen,
+        Weights(state.arrays, state.initial_rows, BySeries(windows.slot)).within("inner"),
+    )
     delta = TAFAS().forecast(inner, windows) - z
     context = windows.context(L).numpy()
     power = (np.abs(np.fft.rfft(context - context.mean(1, keepdims=True))) ** 2).mean(0) + 1e-8

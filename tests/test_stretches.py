@@ -104,14 +104,14 @@ def test_a_copy_that_runs_on_leaves_the_original_as_it_was():
 def test_a_moment_in_parts_equals_the_whole(monkeypatch):
     trial = Trial("blend")
     expected = trial.run()
-    monkeypatch.setattr("tta_plugin.stream.loop.VALUES_PER_STRETCH", 1)
+    monkeypatch.setattr("tta_plugin.stream.stretch.VALUES_PER_STRETCH", 1)
     trial.require_equal(trial.run(), expected, "In parts")
 
 
 def test_a_group_is_never_parted_for_an_adapter_that_reads_it(monkeypatch):
     trial = Trial(DBCM(learning_rate=0.02), options=PUBLISHED)
     expected = trial.run()
-    monkeypatch.setattr("tta_plugin.stream.loop.VALUES_PER_STRETCH", 1)
+    monkeypatch.setattr("tta_plugin.stream.stretch.VALUES_PER_STRETCH", 1)
     trial.require_equal(trial.run(), expected, "In parts")
 
 
@@ -145,3 +145,9 @@ def test_work_that_adapters_share_is_done_once_for_many_proposals():
     assert computed == [40]
     assert len(proposed) > 20
     assert all(proposed)
+
+
+def test_a_short_history_does_not_hasten_expiry():
+    values, model = waves(2, 1000), predictor("none", history_length=80, expire_after=1000)
+    list(model.predict(asked(values, [50]) + asked(values, range(60, 1000, 10), [0])))
+    assert model.ids == [0, 1]

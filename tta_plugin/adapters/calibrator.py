@@ -8,18 +8,10 @@ import torch
 from torch import Tensor
 
 from ..state import State
+from .batching import dominant_period, matured_batches, thinned
 from .protocol import require_choice, require_positive
-from .training import (
-    Arrays,
-    Trained,
-    Weights,
-    descend,
-    dominant_period,
-    matured_batches,
-    prefixed,
-    squared_error,
-    thinned,
-)
+from .training import Trained, descend, squared_error
+from .weights import Arrays, Weights, prefixed
 from .windows import ERROR_LIMIT, Feedback, Task, Windows
 
 

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from ..arrays import sum_by
 from ..state import State
+from .batching import matured_batches, power_spectrum, thinned
 from .cosa import CONTEXT_READ, COSA, MOST_STEPS, RATES, MaturedTraining
 from .mixers import forget_channels, mix, mixer_weights
 from .protocol import require_choice, require_positive
-from .training import Arrays, Trained, Weights, matured_batches, power_spectrum, prefixed, thinned, xavier
+from .training import Trained
+from .weights import Arrays, Weights, prefixed, xavier
 from .windows import Feedback, Task, Windows
 
 PORTS = 32

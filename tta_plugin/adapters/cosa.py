@@ -7,17 +7,10 @@ import torch
 from torch import Tensor
 
 from ..state import State
+from .batching import dominant_period, matured_batches, thinned
 from .protocol import require_positive
-from .training import (
-    Arrays,
-    Trained,
-    Weights,
-    descend,
-    dominant_period,
-    matured_batches,
-    thinned,
-    xavier,
-)
+from .training import Trained, descend
+from .weights import Arrays, Weights, xavier
 from .windows import ERROR_LIMIT, Feedback, Task, Windows
 
 RATES = (1e-4, 5e-3)

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from ..state import State
+from .batching import matured_batches
 from .calibrator import Calibrator
 from .mixers import MIXERS, forget_channels, mix, mixer_weights
 from .protocol import require_choice, require_positive
-from .training import Arrays, Weights, matured_batches, uniform
+from .weights import Arrays, Weights, uniform
 from .windows import Feedback, Windows
 
 COMPONENTS = ("shared", "low-rank", "mixer", "gate")

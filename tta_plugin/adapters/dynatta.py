@@ -9,7 +9,7 @@ from ..arrays import places, sum_by
 from ..state import State
 from .protocol import require_positive
 from .tafas import TAFAS
-from .training import Arrays, Weights, uniform
+from .weights import Arrays, Weights, uniform
 from .windows import Feedback, Task
 
 HIDDEN, SCORES, RECENT, BEST = 128, 256, 360, 100

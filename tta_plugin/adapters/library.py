@@ -34,6 +34,8 @@ class Retriever(Adapter):
         otherwise reveal simultaneous events. ``"always"`` applies to all, and ``"own series"`` to no other.
     """
 
+    reads_group = False
+
     capacity: int = 32_768
     key_length: int = 512
     time_rule: Literal["shared clock", "always", "own series"] = "shared clock"

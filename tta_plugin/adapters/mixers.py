@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ..arrays import sum_by
 from ..state import State
-from .training import Weights, uniform
+from .weights import Weights, uniform
 from .windows import Windows
 
 MIXERS = ("linear", "mlp", "attention", "uniform")

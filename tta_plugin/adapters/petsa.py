@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from .calibrator import Calibrator
 from .protocol import require_positive
-from .training import Arrays, Weights, uniform
+from .weights import Arrays, Weights, uniform
 from .windows import Feedback, Windows
 
 

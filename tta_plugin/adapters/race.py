@@ -85,7 +85,7 @@ class RACE(Retriever):
             batch = feedback[rows]
             if self.gate is True and len(held(state, "library", "key")):
                 race_gate.note(state, batch, self.evidence(state, batch), self.capacity)
-            _, keys, size = self._describe(batch)
+            _, keys, size = batch.precomputed(self._describe)
             kept = keys.any(1)
             self.shelve(
                 state,
@@ -99,7 +99,7 @@ class RACE(Retriever):
 
     def evidence(self, state: State, windows: Windows) -> Evidence:
         """The windows' neighbours, and the correction that they agree on."""
-        context, keys, size = self._describe(windows)
+        context, keys, size = windows.precomputed(self._describe)
         if self.neighbours is None:
             distance, found = keys.new_zeros(len(keys), 1), windows.slot.new_zeros(len(keys), 1)
             aligned = self._mean_residual(state, windows)[:, None]

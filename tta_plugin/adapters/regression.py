@@ -1,6 +1,6 @@
 """Ridge regression by block of leads and by series, each series shrunk towards the fit of all.
 
-Only the pool keeps sums of products for each block. A series keeps their mean over the blocks, a twelfth of
+Only the pool keeps sums of products for each block. A series keeps their mean over the blocks, a tenth of
 the memory, and updates its weights recursively. Its first fit is exact; later ones are exact for the new
 rows, and approximate only in how firmly the old ones hold the weights.
 """

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .calibrator import Calibrator
-from .training import Arrays, Weights
+from .weights import Arrays, Weights
 from .windows import Windows
 
 

@@ -129,16 +129,12 @@ class Combiner(SharesConstants):
             return
         for state in self.states().values():
             state.own()
-        with torch.inference_mode():
+        with torch.inference_mode():  # a quarter less time for each of many small operations
             slots, size = feedback.slot.unique(), 1 + ERRORS_PER_PART // feedback.task.horizon
-            if len(feedback) <= size:
-                self._note(Evidence(feedback, self.blocks, len(slots)), rows, kept)
-            else:
-                slot, order = feedback.slot.sort(stable=True)
-                for part in batches(slot, size):
-                    self._note(
-                        Evidence(feedback[order[part]], self.blocks, len(slots)), rows[order[part]], kept
-                    )
+            slot, order = feedback.slot.sort(stable=True)
+            for part in batches(slot, size):
+                evidence = Evidence(feedback[order[part]], self.blocks, len(slots))
+                self._note(evidence, rows[order[part]], kept)
             self.guard.refit(slots)
             for part in slots.split(size) if self.calibrated else ():
                 self.error_size.refit(part)

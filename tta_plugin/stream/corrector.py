@@ -73,7 +73,7 @@ class Corrector:
         if len(slots) and self.adapters:
             self.memory.history.rescale(slots, self.memory.roster["known"][slots])
             for adapter, state in zip(self.adapters, self.adapter_states, strict=True):
-                self._study(adapter, state, lambda: slots)
+                self._study(adapter, state, slots)
 
     def learn(self, step: int, now: bool = False) -> bool:
         """Run each learner that is due, or all of them ``now``. Returns whether the review was."""
@@ -91,9 +91,10 @@ class Corrector:
         """Start a batch for each learner whose last one does not cover the windows of this moment."""
         for learner, schedule in enumerate(self.schedules):
             if not schedule.covers(step) or (schedule.learned and step < schedule.closes):
-                is_adapter = learner < len(self.adapters)
-                period = self.adapters[learner].period(windows()) if is_adapter else self.review_period
-                schedule.open(step, min(period, self.memory.history.length))
+                period = self.review_period
+                if learner < len(self.adapters):  # a window cannot wait longer than its history is held
+                    period = min(self.adapters[learner].period(windows()), self.memory.history.length)
+                schedule.open(step, period)
 
     def correct(self, windows: Windows, offsets: Tensor, batches: Tensor) -> Correction:
         """Propose, guard and calibrate, and note the windows in their ``(rows, learners)`` batches."""
@@ -119,11 +120,11 @@ class Corrector:
             feedback, *_ = self.pending[learner].collect(self.memory, self.schedules[learner].batch)
             if len(feedback):
                 adapter.learn(state.own(), feedback)
-        self._study(adapter, state, lambda: self.memory.roster.started)
+        self._study(adapter, state, self.memory.roster.started)
 
-    def _study(self, adapter: Adapter, state: State, slots: Callable[[], Tensor]) -> None:
+    def _study(self, adapter: Adapter, state: State, slots: Tensor) -> None:
         if type(adapter).study is not Adapter.study:
-            adapter.study(state.own(), self.memory.series(slots()))
+            adapter.study(state.own(), self.memory.series(slots))
 
     def _review(self) -> None:
         """Score forecasts and proposals, and refresh the scales."""

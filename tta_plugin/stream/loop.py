@@ -21,15 +21,12 @@ from .issued import Issued
 from .memory import Memory
 from .schedule import warmup_range
 from .settings import LARGEST_STATE_GB, MOST_SERIES, Settings, require_count
-from .stretch import Stretch
-from .tape import SLACK
+from .stretch import Stretch, most_rows, stretch_end
 
 Sink = Callable[[np.ndarray, Issued], None]
 """Takes the positions of some of a feed's requests, and their forecasts."""
 Mode = Literal["live", "prior", "replay"]
 """Forecasts that a user asked for, those of ``fit``, and those of a new series' warm-up."""
-
-VALUES_PER_STRETCH = 2**22
 
 
 class Stream:
@@ -110,13 +107,12 @@ class Stream:
             memory.roster.advance(windows.slot, windows.cutoff)
             if mode != "replay" and self._is_retry(windows, source):
                 issued = memory.latest.recall(windows.slot)
-                sink(
-                    order[start:stop],
-                    _with_samples(issued, source.forecast(windows.shown())) if samples else issued,
-                )
+                if samples:
+                    issued = _with_samples(issued, source.forecast(windows.shown()))
+                sink(order[start:stop], issued)
             else:
                 self._learn(slots, windows, mode, warmed)
-                if (end := self._stretch_end(requests, slots, moments, start, stop)) > stop:
+                if (end := stretch_end(self.corrector, requests, slots, moments, start, stop)) > stop:
                     memory.store(feed, slots, requests[stop:end])
                     windows, stop = self._windows(slots, requests[start:end]), end
                 self._issue(windows, order[start:stop], sink, mode, source, samples)
@@ -146,7 +142,7 @@ class Stream:
     ) -> None:
         """Forecast, correct and record. Only a single moment can be so large that it goes in parts."""
         whole = any(adapter.reads_group for adapter in self.settings.adapters)
-        for part in batches(stretch.group if whole else stretch.base_windows(), self._most_rows):
+        for part in batches(stretch.group if whole else stretch.base_windows(), most_rows(self.task)):
             base = source.forecast(stretch[part].shown())
             for rows, windows, issued in Stretch(self.corrector, stretch[part], base, mode != "replay"):
                 if mode != "replay":
@@ -164,34 +160,6 @@ class Stream:
                 tally.keep(windows, issued, len(roster))
             roster["frontier"].clamp_(min=windows.cutoff[-1])
         latest.store(windows.slot, windows.cutoff, self._shown(windows), issued)
-
-    @property
-    def _most_rows(self) -> int:
-        return max(
-            1, VALUES_PER_STRETCH // (self.task.context_length + self.task.horizon * len(self.task.levels))
-        )
-
-    def _stretch_end(
-        self, requests: Requests, slots: np.ndarray, moments: np.ndarray, start: int, stop: int
-    ) -> int:
-        """How far the requests from ``stop`` on can be forecast together with the moment ``start:stop``."""
-        roster, corrector, step = self.memory.roster, self.corrector, int(requests.cutoff[start])
-        end = min(int(np.searchsorted(requests.cutoff, step + SLACK, side="right")), start + self._most_rows)
-        if end <= stop:
-            return stop
-        rest = requests[stop:end]
-        slot, cutoff = self.memory.tensor(slots[rest.series]), self.memory.tensor(rest.cutoff)
-        plain = (slot >= 0) & roster["started"][slot] & (self.memory.latest["cutoff"][slot] != cutoff)
-        # Once learners run, a request is stored early only if that changes nothing that they can read:
-        # its rows are all new, they push no old ones out, and no series can have expired by then.
-        lasting = self.settings.expire_after - int(roster.silences().max()) - 2 * corrector.review_period
-        ahead = (cutoff <= roster["known"][slot] + SLACK) & (
-            cutoff <= step + lasting * bool(corrector.adapters)
-        )
-        early = (ahead.cpu().numpy() & (rest.since != NEVER)) | (rest.cutoff <= corrector.quiet_until)
-        special = np.flatnonzero(~(plain.cpu().numpy() & early) | rest.revises)
-        end = stop + int(special[0]) if len(special) else end
-        return int(moments[np.searchsorted(moments, end, side="right") - 1])
 
     def _reveal(self, feed: Feed, slots: np.ndarray, head: Requests, source: Runner, mode: Mode) -> bool:
         """Store a moment's rows, and replay the past of its new series. Returns whether any was replayed."""

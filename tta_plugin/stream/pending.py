@@ -7,8 +7,10 @@ from torch import Tensor
 
 from ..adapters import Feedback, Task, Windows
 from ..adapters.windows import ERROR_LIMIT
+from ..arrays import sum_by, take_rows
 from .ledger import Ledger
 from .memory import Memory
+from .roster import Roster
 
 WINDOWS_PER_HORIZON = 96
 
@@ -38,55 +40,47 @@ class Pending(Ledger):
 
     def collect(self, memory: Memory, closing: int) -> tuple[Feedback, Tensor, Mapping[str, Tensor]]:
         """The windows with news, their rows in a table, and that table. Marks the news as given."""
-        table, roster, history, horizon = (
-            self.table().arrays,
-            memory.roster,
-            memory.history,
-            self.task.horizon,
-        )
-        slot, cutoff = table["slot"], table["cutoff"]
-        known = roster["known"][slot]
-        leads = (known - cutoff).clamp_(0, horizon)
-        due = known >= horizon + (table["batch"] if self.whole_batches else cutoff)
+        table, history, horizon = self.table().arrays, memory.history, self.task.horizon
+        known = memory.roster["known"][table["slot"]]
+        leads = (known - table["cutoff"]).clamp_(0, horizon)
+        due = known >= horizon + table["batch" if self.whole_batches else "cutoff"]
         context = min(self.task.context_length, history.length // 2)
-        readable = cutoff - context >= history.reach(slot, known) - 1
+        readable = table["cutoff"] - context >= history.reach(table["slot"], known) - 1
         self.keep(readable & ~due, leads_seen=leads)
+        rows = _whole_windows(table, (leads > table["leads_seen"]) | due, memory.roster)
+        rows = rows[readable[rows]]
+        light = {name: column for name, column in table.items() if name not in self.kept}
+        columns = take_rows(light | {"known": known, "leads": leads, "due": due}, rows)
+        return _feedback(columns, memory, closing), rows, table
 
-        # A group's window goes whole, because the base and the mixers read across its channels.
-        groups = roster["group"][slot]
-        window = (cutoff.unique(return_inverse=True)[1] * (int(roster["group"].max()) + 1)).add_(groups)
-        window = window.unique(return_inverse=True)[1]
-        news = torch.zeros_like(window).index_add_(0, window, ((leads > table["leads_seen"]) | due).long())
-        rows = (readable & (news[window] > 0)).nonzero()[:, 0]
-        rows = rows[(window * len(roster.keys) + roster["channel"][slot])[rows].argsort()]
 
-        def column(name: str) -> Tensor:
-            return table[name].index_select(0, rows)
+def _whole_windows(table: Mapping[str, Tensor], news: Tensor, roster: Roster) -> Tensor:
+    """The rows with news and, because bases and mixers read across channels, the rest of their groups."""
+    slot, moment = table["slot"], table["cutoff"].unique(return_inverse=True)[1]
+    window = (
+        roster["group"][slot].add(moment, alpha=int(roster["group"].max()) + 1).unique(return_inverse=True)[1]
+    )
+    rows = sum_by(window, news.long(), len(window))[window].nonzero()[:, 0]
+    return rows[roster["channel"][slot].add(window, alpha=len(roster.keys))[rows].argsort()]
 
-        slot, cutoff, seen, leads, batch = (
-            column("slot"),
-            column("cutoff"),
-            column("leads_seen"),
-            leads[rows],
-            column("batch"),
-        )
-        fields = memory.windows(slot, cutoff, known[rows], column("visible")).columns()
-        fields |= {name: column(name) for name in ("frozen", "spread", "usable")}
-        fields |= {"_loc": column("loc"), "_scale": column("scale")}
-        windows = Windows(**fields)
-        residual = windows.to_scale(history.read(slot, cutoff + horizon, horizon, windows._oldest))
-        residual -= windows.frozen
-        lead = torch.arange(horizon, device=slot.device)
-        revealed = (lead < (leads * windows.usable)[:, None]) & ~residual.isnan()
-        feedback = Feedback(
-            **fields,
-            residual=residual.where(revealed, 0.0).clamp_(-ERROR_LIMIT, ERROR_LIMIT),
-            revealed=revealed,
-            fresh=revealed & (lead >= seen[:, None]),
-            matured=(leads == horizon) & (seen < horizon),
-            gap=column("gap").clamp_(max=history.length),
-            batch=batch,
-            latest=(batch == closing) & (leads > seen),
-            due=due[rows],
-        )
-        return feedback, rows, table
+
+def _feedback(rows: Mapping[str, Tensor], memory: Memory, closing: int) -> Feedback:
+    horizon, slot, cutoff = memory.task.horizon, rows["slot"], rows["cutoff"]
+    fields = memory.windows(slot, cutoff, rows["known"], rows["visible"]).columns()
+    fields |= {name: rows[name] for name in ("frozen", "spread", "usable")}
+    fields |= {"_loc": rows["loc"], "_scale": rows["scale"]}
+    actual = memory.history.read(slot, cutoff + horizon, horizon, fields["_oldest"])
+    residual = Windows(**fields).to_scale(actual).sub_(rows["frozen"])
+    leads, seen, lead = rows["leads"], rows["leads_seen"], torch.arange(horizon, device=slot.device)
+    revealed = (lead < (leads * rows["usable"])[:, None]) & ~residual.isnan()
+    return Feedback(
+        **fields,
+        residual=residual.where(revealed, 0.0).clamp_(-ERROR_LIMIT, ERROR_LIMIT),
+        revealed=revealed,
+        fresh=revealed & (lead >= seen[:, None]),
+        matured=(leads == horizon) & (seen < horizon),
+        gap=rows["gap"].clamp_(max=memory.history.length),
+        batch=rows["batch"],
+        latest=(rows["batch"] == closing) & (leads > seen),
+        due=rows["due"],
+    )

@@ -1,16 +1,45 @@
-"""Corrects a run of cutoffs whose frozen forecasts were made in one batch, learning on the way."""
+"""A run of cutoffs that the base forecasts in one batch: how far it goes, and the learning on the way."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..adapters import Windows
-from ..arrays import runs
+from ..adapters import Task, Windows
+from ..arrays import NEVER, runs
 from ..backbones import Forecast
 from ..combine.combiner import Correction
 from .corrector import Corrector
 from .draft import Draft, uncorrected
+from .feed import Requests
 from .issued import Issued
+from .tape import SLACK
+
+VALUES_PER_STRETCH = 2**22
+
+
+def most_rows(task: Task) -> int:
+    return max(1, VALUES_PER_STRETCH // (task.context_length + task.horizon * len(task.levels)))
+
+
+def stretch_end(
+    corrector: Corrector, requests: Requests, slots: np.ndarray, moments: np.ndarray, start: int, stop: int
+) -> int:
+    """How far the requests from ``stop`` on can be forecast together with the moment ``start:stop``."""
+    memory, roster, step = corrector.memory, corrector.memory.roster, int(requests.cutoff[start])
+    end = min(int(np.searchsorted(requests.cutoff, step + SLACK, "right")), start + most_rows(memory.task))
+    if end <= stop:
+        return stop
+    rest = requests[stop:end]
+    slot, cutoff = memory.tensor(slots[rest.series]), memory.tensor(rest.cutoff)
+    plain = (slot >= 0) & roster["started"][slot] & (memory.latest["cutoff"][slot] != cutoff)
+    # Once learners run, a request is stored early only if that changes nothing that they can read:
+    # its rows are all new, they push no old ones out, and no series can have expired by then.
+    harmless = (rest.since != NEVER) & (cutoff <= roster["known"][slot] + SLACK).cpu().numpy()
+    lasting = corrector.settings.expire_after - int(roster.silences().max()) - 2 * corrector.review_period
+    harmless &= rest.cutoff <= step + lasting * bool(corrector.adapters)
+    joins = plain.cpu().numpy() & ~rest.revises & (harmless | (rest.cutoff <= corrector.quiet_until))
+    end = end if joins.all() else stop + int(joins.argmin())
+    return int(moments[np.searchsorted(moments, end, "right") - 1])
 
 
 class Stretch:
