@@ -28,7 +28,7 @@ def apart(measure: Callable[..., dict], *arguments: Any) -> dict:
 
 
 def _with_peak(measure: Callable[..., dict], *arguments: Any) -> dict:
-    return measure(*arguments) | {"Peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    return measure(*arguments) | {"Peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
 
 
 def _ticks(job: Job) -> dict:
