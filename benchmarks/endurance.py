@@ -37,7 +37,7 @@ def rows(folder: Path) -> Iterator[tuple[str, dict]]:
                 {
                     "Series held": str(len(predictor.ids)),
                     "State, MB": sum(path.stat().st_size for path in folder.iterdir()) / 1e6,
-                    "Peak memory, MB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f}",
+                    "Peak memory, MB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.024e-3:.0f}",
                     "ms a tick": 1000 * (time.perf_counter() - began) / PER_CALL,
                 },
             )

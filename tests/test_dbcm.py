@@ -65,7 +65,7 @@ def test_it_equals_the_papers_equations_and_schedule(monkeypatch):
 
     monkeypatch.setattr("tta_plugin.stream.history.History.rescale", fixed_scale)
     model = predictor(
-        DBCM(learning_rate=1e-2, weight_decay=1e-4, initial_gain=0.1, max_windows=None, base_windows=None),
+        DBCM(learning_rate=1e-2, weight_decay=1e-4, initial_gain=0.1, max_windows=None, base_stride=None),
         smooth_base,
         **PUBLISHED,
     )

@@ -62,15 +62,15 @@ def test_the_host_is_not_consulted_for_each_window(adapter):
     assert reads(series=12, step=1) < 1.5 * reads(series=2, step=3)
 
 
-@pytest.mark.parametrize(("base_windows", "most"), [(2, 2.5), (None, 3)])
-def test_two_sided_training_sends_few_windows_through_the_base(base_windows, most):
+@pytest.mark.parametrize(("base_stride", "most"), [(12, 2.5), (None, 3)])
+def test_two_sided_training_sends_few_windows_through_the_base(base_stride, most):
     rows = []
 
     def base(context):
         rows.append(len(context))
         return last_value(context)
 
-    adapter = DBCM(base_windows=base_windows)
+    adapter = DBCM(base_stride=base_stride)
     result = backtest(predictor(adapter, base, **PUBLISHED), frame(waves(3, 400)), n_windows=200, step=1)
     assert most - 0.5 < sum(rows) / 600 < most
     assert np.abs(result.predictor.get_state()[0]["adapter0/input.map"]).max() > 0

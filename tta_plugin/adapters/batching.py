@@ -34,18 +34,20 @@ def matured_batches(feedback: Feedback) -> list[Tensor]:
 
 
 def thinned(
-    feedback: Feedback, selections: list[Tensor], max_windows: int | None, base_windows: int | None = None
+    feedback: Feedback, selections: list[Tensor], max_windows: int | None, base_stride: int | None = None
 ) -> Iterator[Feedback]:
-    """At most ``max_windows`` of each selection's informative cutoffs. ``base_windows`` call the base."""
+    """At most ``max_windows`` of each selection's cutoffs. One per ``base_stride`` steps calls the base."""
     for rows in selections:
-        cutoffs = _spread(feedback.cutoff[rows & feedback.informative].unique(), max_windows)
-        if len(cutoffs):
-            batch = feedback[rows & torch.isin(feedback.cutoff, cutoffs)]
-            if base_windows is not None and len(cutoffs) > base_windows:
-                offset = int(feedback.cutoff[-1] + cutoffs[0]) * 0.618034 % 1  # so that no phase is favoured
-                through = torch.isin(batch.cutoff, _spread(cutoffs, base_windows, offset))
-                batch = replace(batch, through_base=through)
-            yield batch
+        informative = feedback.cutoff[rows & feedback.informative].unique()
+        if not len(informative):
+            continue
+        cutoffs = _spread(informative, max_windows)
+        batch = feedback[rows & torch.isin(feedback.cutoff, cutoffs)]
+        count = base_stride and max(2, round(int(informative[-1] - informative[0] + 1) / base_stride))
+        if count and count < len(cutoffs):
+            offset = int(feedback.cutoff[-1] + cutoffs[0]) * 0.618034 % 1  # so that no phase is favoured
+            batch = replace(batch, through_base=torch.isin(batch.cutoff, _spread(cutoffs, count, offset)))
+        yield batch
 
 
 def _spread(values: Tensor, most: int | None, offset: float = 0.5) -> Tensor:

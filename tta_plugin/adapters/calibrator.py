@@ -29,9 +29,9 @@ class Calibrator(Trained):
         A fixed period between updates. By default it is the context's dominant period (PAAS).
     max_windows
         The most cutoffs that one update trains on, evenly spread over its batch. ``None`` is all.
-    base_windows
-        With both sides, how many of those go through the base and train the input side. For the others,
-        the output side is given the frozen forecast. ``None`` is all.
+    base_stride
+        With both sides, only one of those per so many steps, but at least two, goes through the base and
+        trains the input side. For the others, the output side is given the frozen forecast. ``None`` is all.
     input_length
         The input side and PAAS read no more of the context than this.
     """
@@ -42,12 +42,12 @@ class Calibrator(Trained):
     initial_gain: float = 0.01
     batch_steps: int | None = None
     max_windows: int | None = 8
-    base_windows: int | None = None
+    base_stride: int | None = None
     input_length: int = 512
 
     def __post_init__(self) -> None:
         require_choice("sides", self.sides, ("both", "output", "input"))
-        require_positive(self, "learning_rate", "batch_steps", "max_windows", "base_windows", "input_length")
+        require_positive(self, "learning_rate", "batch_steps", "max_windows", "base_stride", "input_length")
 
     @abstractmethod
     def side_weights(self, length: int, generator: torch.Generator) -> tuple[Arrays, Arrays]:
@@ -97,8 +97,8 @@ class Calibrator(Trained):
         return values + self.change(weights.within(side), bounded, windows)
 
     def learn(self, state: State, feedback: Feedback) -> None:
-        through = self.base_windows if self.sides == "both" else None
-        for batch in thinned(feedback, self.updates(feedback), self.max_windows, through):
+        stride = self.base_stride if self.sides == "both" else None
+        for batch in thinned(feedback, self.updates(feedback), self.max_windows, stride):
             descend(self, state, batch, self.rate(state, batch), self.weight_decay, self.loss)
 
     def period(self, windows: Windows) -> int:

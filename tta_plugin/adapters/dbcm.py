@@ -53,7 +53,7 @@ class DBCM(Calibrator):
     gate: Literal["sigmoid", "tanh", "relu", "silu"] = "sigmoid"
     bias: Literal["channel", "time-channel", "time", "scalar", "none"] = "channel"
     mixer_rank: int = 32
-    base_windows: int | None = 2
+    base_stride: int | None = 12
 
     def __post_init__(self) -> None:
         super().__post_init__()
