@@ -58,10 +58,8 @@ class Ledger:
         crowded = -(-series * self.task.horizon**2 // WAITING_VALUES)
         if crowded <= self.least_stride:
             return self.least_stride
-        strides = count(min(crowded, self.task.horizon))
-        return next(
-            stride for stride in strides if math.gcd(stride, self.task.season) == 1
-        )  # visits all phases
+        strides = count(min(crowded, self.task.horizon))  # the first that visits every phase of the season
+        return next(stride for stride in strides if math.gcd(stride, self.task.season) == 1)
 
     def choose(self, windows: Windows, series: int) -> tuple[Tensor | slice, Tensor]:
         """The rows to ``record``, and the steps since their series' previous recorded one."""
