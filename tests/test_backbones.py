@@ -110,3 +110,14 @@ def test_a_failure_of_the_base_is_reported_and_not_learned_from():
 def test_a_bad_base_names_the_cause(base, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         predictor("none", base, **options).predict(entries(waves()))
+
+
+def test_a_base_that_switches_its_own_mode_gets_the_old_one_back():
+    class AlwaysDrops(torch.nn.Module):
+        def forward(self, context):
+            self.train()
+            return context[:, -8:]
+
+    base = AlwaysDrops().eval()
+    predictor("none", base).predict_df(frame(waves(1, 60)))
+    assert not base.training

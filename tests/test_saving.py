@@ -202,3 +202,11 @@ def test_a_state_of_format_1_opens_whole(tmp_path):
     found = model.predict_df(df)
     assert set(found["status"]) == {"adapted"}
     np.testing.assert_allclose(found[["mean", "0.9"]], pd.read_csv(kept / "next_forecast.csv"), atol=1e-3)
+
+
+def test_a_state_saved_as_published_loads_with_the_guard_on(tmp_path):
+    model = naive(guard=False, calibrate=False)
+    model.predict_df(rows(0, 100))
+    model.save(tmp_path)
+    result = backtest(TTAPredictor.load(tmp_path, guard=True), DF, n_windows=20)
+    assert result.weights["base"].iloc[0] == 1 > result.weights["base"].iloc[-1]

@@ -96,11 +96,8 @@ class Grid:
             raise ValueError(f"Times of type {times.dtype} do not fit this predictor's frequency, {self}.")
         if self.unit == "integer":
             return np.divmod(times.to_numpy(np.int64), self.size)
-        clock = (
-            (times if self._absolute else times.tz_localize(None))
-            .values.astype("M8[ns]", copy=False)
-            .view(np.int64)
-        )
+        times = times if self._absolute else times.tz_localize(None)
+        clock = in_nanoseconds(times).asi8
         if self.unit == "ns":
             return np.divmod(clock, self.size)
         days, time_of_day = np.divmod(clock, DAY)
@@ -164,3 +161,8 @@ def zone_name(zone: Any) -> str:
     """A name from which pandas makes this time zone again."""
     name = pd._libs.tslibs.timezones.get_timezone(zone)
     return name if isinstance(name, str) else f"UTC{pd.Timestamp(0, tz=zone).isoformat()[-6:]}"
+
+
+def in_nanoseconds(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """``as_unit``, without its copy where the unit is right already."""
+    return times if times.unit == "ns" else times.as_unit("ns")

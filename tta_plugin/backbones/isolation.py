@@ -35,14 +35,14 @@ def evaluating(module: torch.nn.Module | None) -> Iterator[None]:
     parts = [] if module is None else [module]
     for part in parts:  # module.modules() builds every part's name, which takes as long as a small base
         parts += [child for child in part._modules.values() if child is not None]
-    training = [part for part in parts if part.training]
-    for part in training:
+    modes = [part.training for part in parts]
+    for part in parts:
         vars(part)["training"] = False
     try:
         yield
     finally:
-        for part in training:
-            vars(part)["training"] = True
+        for part, training in zip(parts, modes, strict=True):
+            vars(part)["training"] = training
 
 
 @contextmanager

@@ -125,8 +125,6 @@ class Forecast:
 
     @classmethod
     def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
-        if len(parts) == 1:
-            return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         mean, *rest = columns
         return cls(torch.cat(mean), *(None if column[0] is None else torch.cat(column) for column in rest))

@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ..grid import Grid
+from ..grid import Grid, in_nanoseconds
 from ..stream.feed import Feed
 from ..stream.issued import Status
 
@@ -97,7 +97,7 @@ def read_times(column: pd.Series) -> pd.Index:
         raise ValueError(
             f"Column {column.name!r} has a time in the year {year}; the limits are 1700 and 2250."
         )
-    return times if times.unit == "ns" else times.as_unit("ns")
+    return in_nanoseconds(times)
 
 
 def read_numbers(column: pd.Series) -> np.ndarray:

@@ -33,8 +33,7 @@ class Corrector:
             for learner, adapter in enumerate(self.adapters)
             if adapter.learns_from_errors
         }
-        if self.combiner.learns:
-            self.pending[len(self.adapters)] = Pending(task, False, device, **self.combiner.kept_rows())
+        self.pending[len(self.adapters)] = Pending(task, False, device, **self.combiner.kept_rows())
         self.tally = Tally(task, Scorer(task.levels, settings.quantile_levels), device)
         self.schedules = [Schedule(patience=task.horizon) for _ in range(len(self.adapters) + 1)]
         self.review_period = max(4, min(task.horizon, 12), task.horizon // 4) if self.adapters else 512
@@ -50,7 +49,7 @@ class Corrector:
     def states(self) -> dict[str, State]:
         states = {f"adapter{index}": state for index, state in enumerate(self.adapter_states)}
         states |= {name: ledger.state for name, ledger in self.ledgers().items()}
-        return states | (self.combiner.states() if self.combiner.learns else {}) | {"tally": self.tally.state}
+        return states | self.combiner.states() | {"tally": self.tally.state}
 
     @property
     def names(self) -> list[str]:
@@ -101,7 +100,8 @@ class Corrector:
         proposals = [self._propose(index, windows) for index in range(len(self.adapters))]
         correction, kept = self.combiner.combine(windows.slot, offsets, proposals)
         for learner, pending in self.pending.items():
-            pending.add(windows, batches[:, learner], len(self.memory.roster), kept)
+            if learner < len(self.adapters) or self.combiner.learns:
+                pending.add(windows, batches[:, learner], len(self.memory.roster), kept)
         return correction
 
     def forget(self, slots: Tensor) -> None:
