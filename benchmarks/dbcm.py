@@ -6,9 +6,9 @@ from itertools import product
 
 from . import bases, data
 from .cache import cell
-from .common import run, show
+from .common import PUBLISHED, run, show
 
-SETTINGS = {"published": {"guard": False, "calibrate": False, "warmup": 0}, "defaults": {}}
+SETTINGS = {"published": PUBLISHED, "defaults": {}}
 
 
 def dbcm(base: str, dataset: str, horizon: int, step: int, settings: str) -> dict:

@@ -42,21 +42,29 @@ def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
 
     ``x`` is ``(..., m)``; ``knots``, ascending, and ``values`` are ``(..., n)``. Leading axes broadcast.
     """
+    return between(values, *bracket(x, knots))
+
+
+def bracket(x: Tensor, knots: Tensor) -> tuple[Tensor, Tensor]:
+    """The segment of the knots that each ``x`` lies in or beyond, and how far along it."""
     if knots.ndim > 1:
         x = x.expand(*knots.shape[:-1], -1)
-    lower = (torch.searchsorted(knots.contiguous(), x.contiguous(), right=True) - 1).clamp(
-        0, knots.shape[-1] - 2
-    )
+    lower = torch.searchsorted(knots.contiguous(), x.contiguous(), right=True) - 1
+    left, right = _ends(knots, lower.clamp_(0, knots.shape[-1] - 2))
+    return lower, torch.where(right > left, (x - left) / (right - left), (x > left).to(x))
 
-    def ends(table: Tensor) -> tuple[Tensor, Tensor]:
-        if table.ndim == 1:
-            return table[lower], table[lower + 1]
-        shape = np.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
-        table, index = table.expand(*shape, -1), lower.expand(*shape, -1)
-        return table.gather(-1, index), table[..., 1:].gather(-1, index)
 
-    left, right = ends(knots)
-    return torch.lerp(*ends(values), torch.where(right > left, (x - left) / (right - left), (x > left).to(x)))
+def between(values: Tensor, lower: Tensor, share: Tensor) -> Tensor:
+    """The values at the places that ``bracket`` gave."""
+    return torch.lerp(*_ends(values, lower), share)
+
+
+def _ends(table: Tensor, lower: Tensor) -> tuple[Tensor, Tensor]:
+    if table.ndim == 1:
+        return table[lower], table[lower + 1]
+    shape = np.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
+    table, index = table.expand(*shape, -1), lower.expand(*shape, -1)
+    return table.gather(-1, index), table[..., 1:].gather(-1, index)
 
 
 def batches(label: Tensor, size: int) -> list[slice]:

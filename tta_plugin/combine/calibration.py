@@ -8,7 +8,7 @@ at the position below which that share of the actuals fell.
 import torch
 from torch import Tensor
 
-from ..arrays import interpolate
+from ..arrays import between, bracket, interpolate
 from ..state import SharesConstants
 from .record import Blocks, Evidence, Record
 
@@ -33,11 +33,8 @@ class Calibration(SharesConstants):
 
     def apply(self, slot: Tensor, quantiles: Tensor) -> Tensor:
         """Calibrate sorted ``(rows, horizon, levels)``."""
-        position, last = self.record.fit(slot), len(self.knots) - 2
-        lower = torch.searchsorted(self.knots, position, right=True).sub_(1).clamp_(0, last)
-        share = (position - self.knots.take(lower)) / self.knots.diff().take(lower)
-        lower, share = (table.index_select(1, self.blocks.of_lead) for table in (lower, share))
-        return quantiles.gather(2, lower).lerp_(quantiles[..., 1:].gather(2, lower), share)
+        by_block = bracket(self.record.fit(slot), self.knots)
+        return between(quantiles, *(table.index_select(1, self.blocks.of_lead) for table in by_block))
 
     def note(self, evidence: Evidence, quantiles: Tensor) -> None:
         """Count each error's position among its uncalibrated ``(errors, levels)``."""

@@ -26,8 +26,9 @@ BASE, RECENT = -2, -1
 TARGET, COUNT = -2, -1
 """After the sources, the sums have these two columns."""
 
-SLOW, FAST = range(2)
+SLOW = 0
 HALF_LIVES = (256.0, 16.0)
+"""Of the slow record and the fast one."""
 POOL_PRIORS = ((16, 4, 4), (32, 16, 32))
 SERIES_PRIORS = ((48, 16, 16), (64, 64, 64))
 """In independent windows, for the slow and the fast record: mean, median, width."""
@@ -40,8 +41,7 @@ ERRORS_PER_BATCH, SERIES_PER_BATCH = 8192, 1024
 
 class Guard(SharesConstants):
     def __init__(self, blocks: Blocks, adapters: int) -> None:
-        self.blocks, self.adapters, device = blocks, adapters, blocks.ends.device
-        sources = adapters + 2
+        self.blocks, sources, device = blocks, adapters + 2, blocks.ends.device
         self.halves = triangle(sources + 2, device)
         self.record = Record(blocks, (3, len(self.halves.row)), HALF_LIVES, (3, sources))
         self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
