@@ -22,6 +22,7 @@ class Cached(Backbone):
         self.backbone, self.module, self.levels = backbone, backbone.module, backbone.levels
         self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
         self.fixed_context, self.two_sided = backbone.fixed_context, backbone.two_sided
+        self.covariates = backbone.covariates
         FOLDER.mkdir(parents=True, exist_ok=True)
         self.store = sqlite3.connect(FOLDER / f"{name}.sqlite", timeout=600)
         self.store.execute("create table if not exists forecasts (context blob primary key, quantiles blob)")
@@ -30,7 +31,12 @@ class Cached(Backbone):
         if contexts.altered:
             return self.backbone.forecast(contexts)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu()
-        keys = [self._key(window, contexts.horizon) for window in contexts.values.cpu().split(sizes.tolist())]
+        shown = zip(
+            contexts.values.cpu().split(sizes.tolist()),
+            contexts.dynamic().cpu().split(sizes.tolist()),
+            strict=True,
+        )
+        keys = [self._key(window, covariates, contexts.horizon) for window, covariates in shown]
         query = "select quantiles from forecasts where context = ?"
         found = {key: row[0] for key in keys if (row := self.store.execute(query, (key,)).fetchone())}
         missing = torch.tensor([key not in found for key in keys])
@@ -47,11 +53,10 @@ class Cached(Backbone):
         return Forecast(quantiles[..., self.levels.index(0.5)], quantiles)
 
     @staticmethod
-    def _key(window: torch.Tensor, horizon: int) -> bytes:
+    def _key(window: torch.Tensor, covariates: torch.Tensor, horizon: int) -> bytes:
         padding = int(window.isnan().all(0).cumprod(0).sum())
-        return hashlib.sha1(
-            window[:, padding:].numpy().tobytes() + f"{len(window)},{horizon}".encode()
-        ).digest()
+        values = window[:, padding:].numpy().tobytes() + covariates[..., padding:].numpy().tobytes()
+        return hashlib.sha1(values + f"{len(window)},{horizon}".encode()).digest()
 
 
 def _version() -> str:

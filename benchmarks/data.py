@@ -19,11 +19,15 @@ STANDARD = {  # file, frequency, training share
 }
 
 
-def read(name: str) -> pd.DataFrame:
+def path(name: str) -> Path:
     if "TTA_PLUGIN_DATA" not in os.environ:
         raise SystemExit("Set TTA_PLUGIN_DATA to the folder with the data; see docs/benchmarks.md.")
-    path = Path(os.environ["TTA_PLUGIN_DATA"]) / name
-    return pd.read_csv(path, parse_dates=["date"]) if path.suffix == ".csv" else pd.read_parquet(path)
+    return Path(os.environ["TTA_PLUGIN_DATA"]) / name
+
+
+def read(name: str) -> pd.DataFrame:
+    file = path(name)
+    return pd.read_csv(file, parse_dates=["date"]) if file.suffix == ".csv" else pd.read_parquet(file)
 
 
 @dataclass(frozen=True)
