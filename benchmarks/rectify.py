@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeCV
 from utilsforecast.rectify import align_rectify_features, compute_rectify_residuals, rectify
 
 from tta_plugin import TTAPredictor, backtest
-from tta_plugin.grid import Grid
+from tta_plugin.data.grid import Grid
 
 from .data import Panel
 

@@ -8,8 +8,8 @@ import torch
 
 from tta_plugin import COSA, CoRe
 from tta_plugin.adapters import PRESETS
-from tta_plugin.adapters.library import blocks, nearest
-from tta_plugin.stream.history import History
+from tta_plugin.adapters.retrieval.library import blocks, nearest
+from tta_plugin.stream.scaling import Scales
 
 from . import bases, data
 from .cache import cell
@@ -29,13 +29,15 @@ REFERENCE = {
 }
 
 
-def _keep_the_training_scale(history: History, slot: torch.Tensor, known: torch.Tensor) -> None:
-    history["loc"][:], history["scale"][:], history["observations"][:] = 0, 1, history.length
+def _keep_the_training_scale(scales: Scales, slot: torch.Tensor, known: torch.Tensor) -> None:
+    scales["loc"][:] = 0
+    scales["scale"][:] = 1
+    scales["observations"][:] = scales.history.length
 
 
 def as_published(adapter: str, dataset: str, training_scale: bool) -> dict:
     panel = data.standard(dataset)
-    with patch.object(History, "rescale", _keep_the_training_scale) if training_scale else nullcontext():
+    with patch.object(Scales, "update", _keep_the_training_scale) if training_scale else nullcontext():
         base = bases.load("ols", panel, 96, 96)
         return run(panel, base, ADAPTERS.get(adapter, adapter), 96, 1, multivariate=True, **PUBLISHED)
 

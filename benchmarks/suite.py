@@ -80,7 +80,7 @@ def load(name: str, validation: bool = False) -> Task:
 
 
 def misplaced_share(forecasts: pd.DataFrame, level: float) -> float:
-    """In points: how far the level lies outside the shares of actuals below, and at or below, its quantile."""
+    """In points: how far the share of actuals below the quantile is from its level. Ties count either way."""
     below = (forecasts["y"] < forecasts[str(level)]).mean()
     at_or_below = (forecasts["y"] <= forecasts[str(level)]).mean()
     return 100 * float(np.clip(level, below, at_or_below) - level)

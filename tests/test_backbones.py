@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tta_plugin import TTAPredictor
-from tta_plugin.backbones import runner
+from tta_plugin.stream import runner
 
 from .helpers import PUBLISHED, START, arrays, entries, frame, last_value, predictor, rolling, waves
 

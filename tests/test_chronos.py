@@ -191,7 +191,7 @@ def test_adapting_leaves_the_pipeline_as_it_was(pipeline):
     with torch.inference_mode():
         list(predictor.predict(rolling(entries(waves(2, 700))).input))
     assert predictor.adapters == ["DBCM (both sides)"]
-    assert predictor.get_state()[0]["adapter0/input.map"].any()
+    assert predictor.get_state()[0]["adapter:DBCM/input.map"].any()
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())
     assert not model.instance_norm._forward_hooks

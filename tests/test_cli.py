@@ -11,8 +11,8 @@ import pytest
 
 from tta_plugin import TTAPredictor
 from tta_plugin.cli import main
-from tta_plugin.io.files import Spelling, read_file
-from tta_plugin.io.frames import Columns
+from tta_plugin.data.files import Spelling, read_file
+from tta_plugin.data.frames import Columns
 
 from .helpers import frame, waves, with_covariates
 

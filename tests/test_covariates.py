@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tta_plugin import TTAPredictor, backtest
+from tta_plugin.adapters import Adapter, Proposal, State
 from tta_plugin.backbones import Backbone, Forecast
 from tta_plugin.checks import BackboneTrial, BrokenPromise, check_backbone
 from tta_plugin.checks.backbones import cutoffs_do_not_mix
@@ -77,11 +78,42 @@ def test_each_entry_is_forecast_with_the_future_that_it_holds():
     np.testing.assert_allclose(found, [values[end - 1] + 2 * end for end in (50, 51, 52)])
 
 
-def test_covariates_can_be_left_out_and_a_base_that_takes_none_says_so():
+def test_covariates_can_be_left_out():
     np.testing.assert_allclose(greedy("none", past_covariates=[]).predict_df(DF)["mean"][0], DF["y"][199])
     assert len(predictor().predict_df(DF)) == 16
-    with pytest.raises(ValueError, match=r"cannot use the covariates \['price'\]"):
-        predictor(future_covariates="price").predict_df(DF)
+
+
+class PriceEffect(Adapter):
+    reads_covariates = True
+
+    def start(self, task):
+        return State()
+
+    def propose(self, state, windows):
+        covariates = windows.covariates(1)
+        assert covariates["visits"].shape == (len(windows), 1)
+        price = covariates["price"]
+        return Proposal(windows.frozen - 0.5 * (price[:, 1:] - price[:, :1]) / windows.scale[:, None])
+
+
+def test_an_adapter_reads_covariates_that_the_base_does_not():
+    result = backtest(
+        predictor(PriceEffect(), future_covariates="price", prediction_length=1), DF, n_windows=60
+    )
+    assert result.summary["gain"]["adapted"] > 30
+
+
+def test_named_covariates_that_nothing_reads_are_kept_with_a_warning():
+    model = predictor(future_covariates="price")
+    with pytest.warns(UserWarning, match=r"Neither the base nor an adapter reads the covariates \['price'\]"):
+        model.predict_df(DF)
+    np.testing.assert_array_equal(model.get_state()[0]["covariate:price/cells"], DF["price"])
+
+
+def test_missing_future_covariates_are_refused_before_the_base_runs(monkeypatch):
+    monkeypatch.setattr(Greedy, "forecast", None)
+    with pytest.raises(ValueError, match="needs the covariate 'price' of series 's0' for the next 4 steps"):
+        greedy(future_covariates="price").predict_df(DF)
 
 
 def test_the_columns_of_a_wide_frame_share_its_covariates():

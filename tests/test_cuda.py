@@ -4,7 +4,7 @@ import torch
 
 from tta_plugin import backtest
 from tta_plugin.adapters import PRESETS
-from tta_plugin.checks.adapters import CONTEXT, HORIZON, Trial, TrialBase
+from tta_plugin.checks.trial import CONTEXT, HORIZON, Trial, TrialBase
 
 from .helpers import entries, frame, predictor, waves
 
@@ -18,7 +18,9 @@ def test_a_gpu_run_equals_a_cpu_run_and_its_state_moves_to_the_cpu(adapter):
     trial.require_equal(
         trial.run([window for window in trial.windows if window[1] < 180], model), expected, "GPU"
     )
-    assert all(array.is_cuda for state in model._stream.states().values() for array in state.arrays.values())
+    assert all(
+        array.is_cuda for state in model._stream.components.values() for array in state.arrays.values()
+    )
     moved = trial.predictor().set_state(*model.get_state())
     trial.require_equal(
         trial.run([window for window in trial.windows if window[1] >= 180], moved), expected, "CPU"

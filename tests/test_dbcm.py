@@ -63,7 +63,7 @@ def test_it_equals_the_papers_equations_and_schedule(monkeypatch):
     def fixed_scale(history, slot, known):
         history["loc"][:], history["scale"][:] = torch.tensor(values.mean(1)), torch.tensor(values.std(1))
 
-    monkeypatch.setattr("tta_plugin.stream.history.History.rescale", fixed_scale)
+    monkeypatch.setattr("tta_plugin.stream.scaling.Scales.update", fixed_scale)
     model = predictor(
         DBCM(learning_rate=1e-2, weight_decay=1e-4, initial_gain=0.1, max_windows=None, base_stride=None),
         smooth_base,
@@ -73,7 +73,7 @@ def test_it_equals_the_papers_equations_and_schedule(monkeypatch):
         {"item_id": 0, "start": START, "target": values[:, : now + 1]} for now in range(start, 200 - H)
     ]
     found = list(model.predict(dataset[:1]))
-    state = {name.removeprefix("adapter0/"): value for name, value in model.get_state()[0].items()}
+    state = {name.removeprefix("adapter:DBCM/"): value for name, value in model.get_state()[0].items()}
     found += model.predict(dataset[1:])
     expected = reference(
         values,
@@ -130,7 +130,7 @@ def test_absent_series_keep_their_weights_and_newcomers_start_at_zero():
     def run(ids, steps):
         for end in steps:
             model.predict_df(df[df["unique_id"].isin(ids) & (df["ds"] <= df["ds"][end])])
-        return model.get_state()[0]["adapter0/output.up"]
+        return model.get_state()[0]["adapter:DBCM/output.up"]
 
     run(["s0", "s1"], range(100, 200, 10))
     before, after = run(["s0"], range(200, 300, 10)), run(["s0"], range(300, 390, 10))

@@ -146,7 +146,7 @@ def test_fit_serves_new_series_even_in_the_past():
     newcomer = frame(waves(1, 200, seed=5), ids=["new"], start="2020-01-01")
     actual = newcomer["y"][-8:].to_numpy()
     table = predictor(warmup=0).fit(DF).predict_df(newcomer[:-8])
-    assert set(table["status"]) == {"adapted"}
+    assert set(table["status"]) == {"adapted but lagging"}
     assert np.square(table["mean"] - actual).mean() < 0.3 * np.square(table["base"] - actual).mean()
 
 
@@ -160,8 +160,8 @@ def test_reset_forgets_some_series_or_all():
     model.predict_df(DF)
     model.reset(ids=["a"])
     arrays = model.get_state()[0]
-    assert not arrays["adapter0/output.mix"][:, 0].any()  # what the others took from "a"
-    assert arrays["adapter0/output.mix"][:, 1].any()
+    assert not arrays["adapter:DBCM/output.mix"][:, 0].any()  # what the others took from "a"
+    assert arrays["adapter:DBCM/output.mix"][:, 1].any()
     model.predict_df(rows(0, 100, "a"))
     with pytest.raises(ValueError, match=r"reset\(\)"):
         model.predict_df(rows(0, 100, "b"))

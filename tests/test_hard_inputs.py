@@ -136,8 +136,8 @@ def test_a_revised_value_is_not_learned_twice():
     for model in (plain, revised):
         model.predict_df(DF[DF["ds"] >= "2024-01-13"])
     first, second = (model.get_state()[0] for model in (plain, revised))
-    assert not np.array_equal(first["history/values"], second["history/values"], equal_nan=True)
-    np.testing.assert_array_equal(first["tally/sums"][..., 0], second["tally/sums"][..., 0])
+    assert not np.array_equal(first["history/cells"], second["history/cells"], equal_nan=True)
+    np.testing.assert_array_equal(first["metrics/sums"][..., 0], second["metrics/sums"][..., 0])
     np.testing.assert_allclose(first["guard/sums"][..., -1, -1], second["guard/sums"][..., -1, -1])
 
 

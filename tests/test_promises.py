@@ -13,6 +13,7 @@ from tta_plugin import COSA, DBCM, PETSA, RACE, RAF, TAFAS, Adapter, CoRe, DynaT
 from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
+from tta_plugin.checks.trial import TOLERANCE, SamplingBase
 
 EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
 
@@ -33,6 +34,12 @@ ADAPTERS = {
 """Set so that they learn, and fill their libraries, within a trial."""
 
 
+@pytest.fixture(autouse=True)
+def trusting_guard(monkeypatch):
+    """A trial is too short to prove a small gain, and a guard that mutes an adapter would hide its faults."""
+    monkeypatch.setattr("tta_plugin.combine.guard.HALF_TRUST", 0.05)
+
+
 @cache
 def trial_of(adapter, guard):
     return Trial(ADAPTERS[adapter], options={"guard": guard})
@@ -46,6 +53,21 @@ def test_promise(adapter, promise):
         promise(trial_of(adapter, guard=True))
 
 
+@pytest.mark.parametrize("promise", PROMISES[:-1])
+@pytest.mark.parametrize("base", ["bolt", "sampling"])
+def test_promise_on_other_bases(base, promise, pipeline):
+    make_base = SamplingBase if base == "sampling" else lambda: pipeline("chronos-bolt-tiny")
+    promise(Trial(["blend", EAGER_DBCM], make_base=make_base))
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_the_guard_gives_weight_in_the_trial(adapter):
+    trial = trial_of(adapter, guard=True)
+    predictor = trial.predictor()
+    trial.run(predictor=predictor)
+    assert predictor.report().weights["base"] < 0.8
+
+
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
     trial = Trial(ADAPTERS[adapter], options={"guard": False, "calibrate": False})
@@ -55,7 +77,7 @@ def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
             np.abs(adapted[window] - frozen[window]).max() / np.nanstd(trial.panel[window[0]])
             for window in frozen
         )
-        > 30 * checks.TOLERANCE
+        > 30 * TOLERANCE
     )
 
 
@@ -91,6 +113,8 @@ def test_resume_in_a_new_process(tmp_path):
     np.savez(tmp_path / "arrays.npz", **arrays)
     (tmp_path / "header.json").write_text(json.dumps(header))
     script = """
+import tta_plugin.combine.guard
+tta_plugin.combine.guard.HALF_TRUST = 0.05
 import json, sys, numpy as np
 from tta_plugin.checks import Trial
 trial = Trial(["dbcm", "blend"])
@@ -160,7 +184,7 @@ def test_the_warm_up_never_scores_a_proposal_that_saw_its_target():
     trial = Trial(Witness(), options={"warmup": "auto"})
     predictor = trial.predictor()
     trial.run(predictor=predictor)
-    assert predictor.get_state()[0]["adapter0/seen"].all()
+    assert predictor.get_state()[0]["adapter:Witness/seen"].all()
 
 
 def test_state_is_refused_by_a_predictor_with_other_settings():

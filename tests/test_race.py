@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tta_plugin import RACE, RAF, Gate, TTAPredictor, backtest
-from tta_plugin.adapters import library, race_gate
-from tta_plugin.adapters.race_evidence import FEATURES, Evidence, consensus, screen
+from tta_plugin.adapters.retrieval import library, race_gate
+from tta_plugin.adapters.retrieval.race_evidence import FEATURES, Neighbours, consensus, screen
 
 from .helpers import PUBLISHED, frame, last_value, predictor, waves
 
@@ -117,7 +117,7 @@ def test_screening_and_features_of_a_worked_case():
     assert kept.tolist() == [[True, True, True, False]]
     assert consensus(aligned, kept).tolist() == [[2, 2, 5]]
     shape, distance = torch.tensor([[1.0, 3, 1, 3]]), torch.tensor([[0.0, 1, 3, 3]])
-    features = Evidence(
+    features = Neighbours(
         kept, distance, aligned, kept, torch.tensor([[2.0, 2, 5]]), None, shape, 2 * shape
     ).features()
     deviation, likeness = (2 / 3) ** 0.5, np.array([1, 0.5, 0.25])
@@ -143,7 +143,7 @@ def test_a_gate_is_saved_and_serves_another_base(tmp_path):
     model.save(tmp_path / "state")
     (tmp_path / "gate.json").unlink()
     assert TTAPredictor.load(tmp_path / "state").gate == gate
-    rejected = fitted(RACE(gate=Gate("", race_gate.NEVER))).predict_df(QUERY)
+    rejected = fitted(RACE(gate=Gate("", race_gate.REJECT_ALL))).predict_df(QUERY)
     np.testing.assert_allclose(rejected["mean"], rejected["base"])
 
 

@@ -6,8 +6,9 @@ import pytest
 import ray
 
 from tta_plugin import TTAPredictor
-from tta_plugin.backbones import Backbone, Forecast, runner
+from tta_plugin.backbones import Backbone, Forecast
 from tta_plugin.distributed import OnRay
+from tta_plugin.stream import runner
 
 from .helpers import frame, waves, with_covariates
 

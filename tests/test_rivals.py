@@ -1,6 +1,7 @@
 """The equations of TAFAS, PETSA, DynaTTA, COSA and CoRe, each against a small case written out."""
 
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -174,9 +175,7 @@ def test_parameter_counts_are_the_papers(adapter, count):
     model = predictor(adapter, prediction_length=96, context_length=96, warmup=0)
     model.predict([{"start": START, "target": waves(7)}])
     arrays = model.get_state()[0]
-    assert (
-        sum(arrays[name].size for name in arrays if name.startswith(("adapter0/in", "adapter0/out"))) == count
-    )
+    assert sum(arrays[name].size for name in arrays if re.match(r"adapter:\w+/(in|out)", name)) == count
 
 
 FAST = {"batch_size": 12, "learning_rate": 5e-3}

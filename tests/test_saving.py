@@ -2,12 +2,10 @@ import json
 import multiprocessing
 import os
 import random
-import shutil
 import signal
 import time
 import uuid
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,7 @@ import torch
 from gluonts.model import Predictor
 
 from tta_plugin import DBCM, RACE, CoRe, StateError, TTAPredictor, backtest
-from tta_plugin.checks.adapters import TrialBase
+from tta_plugin.checks.trial import TrialBase
 
 from .helpers import frame, last_value, predictor, same_state, waves
 from .test_promises import Bias
@@ -119,7 +117,7 @@ def flip_a_byte(folder):
         (None, {"freq": "D"}, "frequency = h, but this predictor has D"),
         (None, {"adapter": "dbcm"}, r"adapter = \[ResidualRidge"),
         (None, {"base": last_value}, "not the seasonal-naive whose errors"),
-        (lambda folder: edit_header(folder, format=2), {}, "format 2, newer"),
+        (lambda folder: edit_header(folder, format=3), {}, "format 3, newer"),
         (lambda folder: edit_header(folder, stream={}), {}, "state.json is damaged"),
         (lambda folder: (folder / "state.json").write_text('{"format": 1, "ba'), {}, "state.json is damaged"),
         (flip_a_byte, {}, "safetensors is damaged"),
@@ -190,18 +188,21 @@ def test_a_users_adapter_is_passed_again(tmp_path):
     naive(Bias()).fit(DF).save(tmp_path)
     with pytest.raises(StateError, match="your own adapter Bias"):
         TTAPredictor.load(tmp_path)
-    assert TTAPredictor.load(tmp_path, adapter=Bias()).get_state()[0]["adapter0/bias"].any()
+    assert TTAPredictor.load(tmp_path, adapter=Bias()).get_state()[0]["adapter:Bias/bias"].any()
 
 
-def test_a_state_of_format_1_opens_whole(tmp_path):
-    """Once format 1 is released, the folder must never be written again."""
-    kept = Path(__file__).parent / "state_format_1"
-    shutil.copytree(kept, tmp_path / "state")
-    model = TTAPredictor.load(tmp_path / "state")
-    df = pd.read_csv(kept / "next_rows.csv", parse_dates=["ds"])
-    found = model.predict_df(df)
-    assert set(found["status"]) == {"adapted"}
-    np.testing.assert_allclose(found[["mean", "0.9"]], pd.read_csv(kept / "next_forecast.csv"), atol=1e-3)
+def test_files_that_a_save_did_not_write_are_left_alone(saved):
+    names = ["arrays-best.safetensors", f"arrays-{'0' * 24}.safetensors", "state.tmp/arrays", "notes.json"]
+    (saved / "state.tmp").mkdir()
+    for name in names:
+        (saved / name).write_text(name)
+    TTAPredictor.load(saved).update(rows(200, 210)).save(saved)
+    assert [(saved / name).read_text() for name in names] == names
+    assert len(list(saved.glob("arrays-*"))) == 3
+    (saved / "state.lock").write_text("mine")
+    with pytest.raises(StateError, match="not our lock"):
+        naive().save(saved, overwrite=True)
+    assert (saved / "state.lock").read_text() == "mine"
 
 
 def test_a_state_saved_as_published_loads_with_the_guard_on(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from torch.overrides import TorchFunctionMode
 
 from tta_plugin import DBCM, TTAPredictor, backtest
-from tta_plugin.checks.adapters import PROMISES, Trial
+from tta_plugin.checks import PROMISES, Trial
 
 from .helpers import PUBLISHED, entries, frame, last_value, predictor, waves
 
@@ -13,11 +13,11 @@ from .helpers import PUBLISHED, entries, frame, last_value, predictor, waves
 @pytest.fixture
 def crowded(monkeypatch):
     """Limits that a handful of series exceed."""
-    monkeypatch.setattr("tta_plugin.stream.ledger.WAITING_VALUES", 40)
+    monkeypatch.setattr("tta_plugin.stream.pending.WAITING_VALUES", 40)
     monkeypatch.setattr("tta_plugin.combine.combiner.ERRORS_PER_PART", 1)
-    monkeypatch.setattr("tta_plugin.adapters.ridge.ROWS_PER_BATCH", 1)
-    monkeypatch.setattr("tta_plugin.adapters.ridge.SERIES_PER_FIT", 2)
-    monkeypatch.setattr("tta_plugin.stream.memory.VALUES_PER_BATCH", 100)
+    monkeypatch.setattr("tta_plugin.adapters.blend.ridge.ROWS_PER_BATCH", 1)
+    monkeypatch.setattr("tta_plugin.adapters.blend.ridge.SERIES_PER_FIT", 2)
+    monkeypatch.setattr("tta_plugin.stream.store.VALUES_PER_BATCH", 100)
 
 
 @pytest.mark.parametrize("promise", PROMISES[:-1], ids=lambda promise: promise.__name__)
@@ -28,7 +28,7 @@ def test_the_promises_hold_for_a_panel_that_is_thinned_and_read_in_parts(promise
 def test_a_thinned_panel_still_learns_and_sees_every_hour(crowded):
     result = backtest(predictor("blend"), frame(waves(6, 900)), n_windows=500, step=1)
     assert result.summary["gain"]["adapted"] > 80
-    waiting = result.predictor.get_state()[0]["learner1 windows/gap"]
+    waiting = result.predictor.get_state()[0]["pending:ResidualRidge/gap"]
     assert set(waiting) == {11}
 
 
@@ -37,7 +37,7 @@ def test_a_series_takes_under_25_kb_beside_its_history_and_pending_windows():
     model.predict_df(frame(waves(200, 100)))
     arrays = model.get_state()[0]
     assert sum(array.nbytes for array in arrays.values()) < 200 * 25_000
-    assert arrays["history/values"].shape[1] < 130
+    assert len(arrays["history/cells"]) == 200 * 100
 
 
 class HostReads(TorchFunctionMode):
@@ -73,4 +73,4 @@ def test_two_sided_training_sends_few_windows_through_the_base(base_stride, most
     adapter = DBCM(base_stride=base_stride)
     result = backtest(predictor(adapter, base, **PUBLISHED), frame(waves(3, 400)), n_windows=200, step=1)
     assert most - 0.5 < sum(rows) / 600 < most
-    assert np.abs(result.predictor.get_state()[0]["adapter0/input.map"]).max() > 0
+    assert np.abs(result.predictor.get_state()[0]["adapter:DBCM/input.map"]).max() > 0

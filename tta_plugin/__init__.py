@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     )
     from .backtesting import backtest
     from .diagnostics.result import BacktestResult
-    from .io.store import StateError
+    from .persistence.folder import StateError
     from .predictor import TTAPredictor
 
 __all__ = [
@@ -46,7 +46,7 @@ __all__ = [
 
 _HOMES = {
     "BacktestResult": "diagnostics.result",
-    "StateError": "io.store",
+    "StateError": "persistence.folder",
     "TTAPredictor": "predictor",
     "backtest": "backtesting",
 }

@@ -5,6 +5,7 @@ from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -63,7 +64,8 @@ def _ends(table: Tensor, lower: Tensor) -> tuple[Tensor, Tensor]:
     if table.ndim == 1:
         return table[lower], table[lower + 1]
     shape = np.broadcast_shapes(table.shape[:-1], lower.shape[:-1])
-    table, index = table.expand(*shape, -1), lower.expand(*shape, -1)
+    table = table.expand(*shape, -1)
+    index = lower.expand(*shape, -1)
     return table.gather(-1, index), table[..., 1:].gather(-1, index)
 
 
@@ -72,7 +74,8 @@ def batches(label: Tensor, size: int) -> list[slice]:
     if len(label) <= size:
         return [slice(0, len(label))]
     ends = label.unique_consecutive(return_counts=True)[1].cumsum(0).cpu().numpy()
-    slices, start = [], 0
+    slices = []
+    start = 0
     while start < len(label):
         fitting = np.searchsorted(ends, start + size, side="right") - 1
         stop = int(ends[max(fitting, np.searchsorted(ends, start, side="right"))])
@@ -114,7 +117,8 @@ def runs(*columns: Tensor) -> Tensor:
 
 def places(index: Tensor) -> Tensor:
     """For each element, how many before it have the same index."""
-    order, counts = index.argsort(stable=True), torch.bincount(index)
+    order = index.argsort(stable=True)
+    counts = torch.bincount(index)
     ranks = torch.arange(len(index), device=index.device) - (counts.cumsum(0) - counts)[index[order]]
     return torch.empty_like(index).index_put_((order,), ranks)
 
@@ -133,3 +137,29 @@ def ranges(start: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Sum the rows of ``values`` that share an index: ``(size, ...)``."""
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def search_rows(
+    values: np.ndarray, begin: np.ndarray, end: np.ndarray, limit: np.ndarray | int
+) -> np.ndarray:
+    """For each sorted stretch ``values[begin:end]``, the position after its last value up to ``limit``."""
+    for _ in range(int((end - begin).max(initial=0)).bit_length()):  # bisect all at once
+        middle = (begin + end) // 2
+        within = (middle < end) & (values.take(middle, mode="clip") <= limit)
+        begin = np.where(within, middle + 1, begin)
+        end = np.where(within, end, middle)
+    return begin
+
+
+def first_true(mask: np.ndarray | pd.Series) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def without_infinities(values: np.ndarray) -> np.ndarray:
+    values = np.asarray(values, float)
+    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+
+
+def any_in_row(mask: Tensor) -> Tensor:
+    """``mask.any(1)``, in a fraction of the time."""
+    return mask.view(torch.uint8).amax(1).bool()

@@ -1,7 +1,7 @@
 """Rolling evaluation: the frozen and the adapted forecast, side by side."""
 
-import copy
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -13,16 +13,20 @@ from tqdm.auto import tqdm
 
 from .adapters import AdapterChoice
 from .backbones import Contexts
-from .backbones.metered import Metered
 from .backbones.seasonal import repeat_season
-from .diagnostics.result import ADAPTED, BASE, NAIVE, BacktestResult
+from .combine.chain import Status
+from .config import require_count
+from .data.panel import Panel
+from .data.reader import Source
+from .diagnostics.result import BacktestResult
 from .diagnostics.scoreboard import Scoreboard, Truth
-from .io.reader import Source
+from .diagnostics.summary import ADAPTED, BASE, NAIVE
 from .predictor import TTAPredictor
-from .stream.feed import Feed
-from .stream.issued import Collector, Issued, Status
-from .stream.loop import Stream
-from .stream.settings import require_count
+from .stream import loop
+from .stream.metered import Metered
+from .stream.output import AdaptedForecast, Answers, collect, in_large_parts
+from .stream.stream import Stream
+from .stream.validation import check_requests
 
 DEFAULT_SHARE = 0.2
 
@@ -60,22 +64,24 @@ def backtest(
     for name, count in (("n_windows", n_windows), ("step", step)):
         if count is not None:
             require_count(name, count)
-    rivals = {name: predictor._with_adapter(choice) for name, choice in _named(compare).items()}
-    predictor = copy.copy(predictor)  # calls replace the stream, so the copy shares nothing that changes
-    source = predictor._read(data)
-    with predictor._transaction(source) as (stream, whole):
-        feed = _rolling(stream, source, whole.in_row_order(), n_windows, start, step)
-        total, hidden = len(feed.requests) * (1 + len(rivals)), None if progress is None else not progress
+    rivals = {name: predictor.copy(choice) for name, choice in _named(compare).items()}
+    predictor = predictor.copy()
+    source = predictor.read(data)
+    with predictor.transaction(source) as (stream, whole):
+        panel = _rolling(stream, source, whole.in_row_order(), n_windows, start, step)
+        check_requests(stream, panel, needs_future=False)
+        total = len(panel.requests) * (1 + len(rivals))
+        hidden = None if progress is None else not progress
         with (
-            _Progress(total, int(feed.requests.cutoff.min()), hidden) as bar,
+            _Progress(total, int(panel.requests.cutoff.min()), hidden) as bar,
             closing(Metered(stream.base, bool(rivals), bar.forecast)) as base,
         ):
-            runs = _Runs(stream, feed, base, bar, keep_forecasts)
-            runs.run(ADAPTED, stream)
+            runs = _Runs(stream, panel, base, bar)
+            runs.run(ADAPTED, stream, keep_forecasts)
             for name, rival in rivals.items():
-                with rival._transaction(source, stream.task.horizon, commit=False) as (other, _):
+                with rival.transaction(source, stream.task.horizon, commit=False) as (other, _):
                     runs.run(name, other)
-        stream.update(feed)
+        stream.update(panel)
         return runs.result(predictor, source)
 
 
@@ -84,7 +90,8 @@ class _Progress(tqdm):
 
     def __init__(self, total: int, first_cutoff: int, hidden: bool | None) -> None:
         super().__init__(total=total, desc="backtest", unit="window", disable=hidden)
-        self.first_cutoff, self.done = first_cutoff, 0
+        self.first_cutoff = first_cutoff
+        self.done = 0
 
     def forecast(self, batch: Contexts) -> None:
         self.update(min(self.total - self.n, int((batch.cutoff >= self.first_cutoff).sum())))
@@ -95,51 +102,64 @@ class _Progress(tqdm):
 
 
 class _Runs:
-    """Scores each stream's forecasts of one feed; with the first, also the base and the control."""
+    """Scores each stream's forecasts of one panel; with the first, also the base and the control."""
 
-    def __init__(self, stream: Stream, feed: Feed, base: Metered, bar: _Progress, keep: bool) -> None:
-        self.stream, self.feed, self.base, self.bar = stream, feed, base, bar
-        self.truth, self.horizon = Truth(feed, stream.memory.archive.grid.metric_season), stream.task.horizon
+    def __init__(self, stream: Stream, panel: Panel, base: Metered, bar: _Progress) -> None:
+        self.stream = stream
+        self.panel = panel
+        self.base = base
+        self.bar = bar
+        self.truth = Truth(panel, stream.store.grid.metric_season)
+        self.horizon = stream.task.horizon
         self.boards = {name: self._board() for name in (BASE, NAIVE)}
-        self.collector = Collector(len(feed.requests), stream.settings) if keep else None
+        self.kept: dict[str, np.ndarray] = {}
         self.seconds: dict[str, float] = {}
         self.last_windows: dict[str, np.ndarray] = {}
         self.statuses = np.zeros(len(Status), np.int64)
-        self.steps, self.moment = np.unique(feed.requests.cutoff, return_inverse=True)
+        self.steps, self.moment = np.unique(panel.requests.cutoff, return_inverse=True)
         self.shares = np.zeros((len(self.steps), len(stream.settings.adapters)))
 
-    def run(self, name: str, stream: Stream) -> None:
-        board, scoring = self.boards.setdefault(name, self._board()), 0.0
+    def run(self, name: str, stream: Stream, keep: bool = False) -> None:
+        scored = self._scored(name, stream)
+        if keep:
+            self.kept = collect(scored, len(self.panel.requests), stream.settings)
+        else:
+            deque(scored, maxlen=0)
 
-        def score(rows: np.ndarray, issued: Issued) -> None:
-            nonlocal scoring
-            began = time.perf_counter()
-            actual = stream.memory.tensor(self.truth.around(rows, 1, self.horizon))
-            actual[issued.status == Status.BASE_FAILED] = torch.nan
-            board.add(rows, issued.mean, issued.quantiles, actual)
+    def _scored(self, name: str, stream: Stream) -> Answers:
+        board = self.boards[name] = self._board()
+        self.seconds[name] = self.base.seconds
+        began = time.perf_counter()
+        for rows, forecast in in_large_parts(loop.forecast(stream, self.panel, self.base)):
+            self.seconds[name] += time.perf_counter() - began
+            actual = stream.store.tensor(self.truth.around(rows, 1, self.horizon))
+            actual[forecast.status == Status.BASE_FAILED] = torch.nan
+            board.add(rows, forecast.mean, forecast.quantiles, actual)
             if stream is self.stream:
-                self._observe(rows, issued, actual)
+                self._observe(rows, forecast, actual)
             self.bar.scored(len(rows))
-            scoring += time.perf_counter() - began
-
-        began = time.perf_counter() - self.base.seconds
-        stream.forecast(self.feed, score, source=self.base)
-        self.seconds[name] = time.perf_counter() - self.base.seconds - scoring - began
+            yield rows, forecast
+            began = time.perf_counter()
+        self.seconds[name] -= self.base.seconds
 
     def result(self, predictor: TTAPredictor, source: Source) -> BacktestResult:
-        feed, grid, zone = self.feed, source.grid, source.layout.zone
-        columns, forecasts = dict[str, np.ndarray](), None
-        if self.collector is not None:
-            columns = self.collector.columns | {"actual": self.truth.around(slice(None), 1, self.horizon)}
-            forecasts = source.layout.table(feed, grid, columns, predictor.settings.quantile_levels)
-        steps, shares = self.steps, self.shares / np.bincount(self.moment)[:, None]
-        cutoffs = grid.stamps(steps, np.full(len(steps), feed.phase.min()), zone)
+        panel = self.panel
+        grid = source.grid
+        zone = source.layout.zone
+        columns = dict[str, np.ndarray]()
+        forecasts = None
+        if self.kept:
+            columns = self.kept | {"actual": self.truth.around(slice(None), 1, self.horizon)}
+            forecasts = source.layout.table(panel, grid, columns, predictor.settings.quantile_levels)
+        steps = self.steps
+        shares = self.shares / np.bincount(self.moment)[:, None]
+        cutoffs = grid.stamps(steps, np.full(len(steps), panel.phase.min()), zone)
         return BacktestResult(
             predictor,
             forecasts,
             pd.Series({BASE: self.base.seconds} | self.seconds),
             pd.Series(self.statuses, [status.label for status in Status]),
-            pd.DataFrame(np.c_[shares, 1 - shares.sum(1)], cutoffs, [*self.stream.corrector.names, BASE]),
+            pd.DataFrame(np.c_[shares, 1 - shares.sum(1)], cutoffs, [*self.stream.combiner.experts, BASE]),
             {name: self.boards[name] for name in (BASE, *self.seconds, NAIVE)},
             cutoffs,
             self.moment,
@@ -149,42 +169,42 @@ class _Runs:
         )
 
     def _board(self) -> Scoreboard:
-        return Scoreboard(self.stream.corrector.tally.scorer, self.truth, self.horizon)
+        return Scoreboard(self.stream.metrics.scorer, self.truth, self.horizon)
 
-    def _observe(self, rows: np.ndarray, issued: Issued, actual: torch.Tensor) -> None:
-        stream, season = self.stream, self.stream.task.season
-        self.boards[BASE].add(rows, issued.base_mean, issued.base_quantiles, actual)
-        past = stream.memory.tensor(self.truth.around(rows, 1 - season, 0))
+    def _observe(self, rows: np.ndarray, forecast: AdaptedForecast, actual: torch.Tensor) -> None:
+        stream = self.stream
+        season = self.stream.task.season
+        self.boards[BASE].add(rows, forecast.base_mean, forecast.base_quantiles, actual)
+        past = stream.store.tensor(self.truth.around(rows, 1 - season, 0))
         if past.isnan().any():
-            past = stream.memory.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
+            past = stream.store.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
         naive = repeat_season(past, season, self.horizon)
-        self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(issued.quantiles), actual)
-        self.statuses += np.bincount(issued.status.cpu().numpy(), minlength=len(Status))
-        if issued.shares is not None:
-            np.add.at(self.shares, self.moment[rows], issued.shares.cpu().numpy())
-        self._keep_last_windows(rows, issued)
-        if self.collector is not None:
-            self.collector(rows, issued)
+        self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(forecast.quantiles), actual)
+        self.statuses += np.bincount(forecast.status.cpu().numpy(), minlength=len(Status))
+        if forecast.shares is not None:
+            np.add.at(self.shares, self.moment[rows], forecast.shares.cpu().numpy())
+        self._keep_last_windows(rows, forecast)
 
-    def _keep_last_windows(self, rows: np.ndarray, issued: Issued) -> None:
+    def _keep_last_windows(self, rows: np.ndarray, forecast: AdaptedForecast) -> None:
         """Each series' last forecast and the actuals around it, for the plots."""
-        series, scorer = self.feed.requests.series, self.boards[BASE].scorer
+        series = self.panel.requests.series
+        scorer = self.boards[BASE].scorer
         last = np.flatnonzero(np.searchsorted(series, series[rows], "right") == rows + 1)
         if len(last):
             interval = [scorer.low, scorer.high]
             found = {
-                BASE: issued.base_mean[last],
-                f"{BASE} interval": issued.base_quantiles[last][..., interval],
+                BASE: forecast.base_mean[last],
+                f"{BASE} interval": forecast.base_quantiles[last][..., interval],
             }
             found |= {
-                ADAPTED: issued.mean[last],
-                f"{ADAPTED} interval": issued.quantiles[last][..., interval],
+                ADAPTED: forecast.mean[last],
+                f"{ADAPTED} interval": forecast.quantiles[last][..., interval],
             }
             columns = {name: column.cpu().numpy() for name, column in found.items()}
             columns["actual"] = self.truth.around(rows[last], 1 - max(2 * self.horizon, 24), self.horizon)
             for name, column in columns.items():
                 if name not in self.last_windows:
-                    self.last_windows[name] = np.full((len(self.feed.keys), *column.shape[1:]), np.nan)
+                    self.last_windows[name] = np.full((len(self.panel.keys), *column.shape[1:]), np.nan)
                 self.last_windows[name][series[rows[last]]] = column
 
 
@@ -202,31 +222,30 @@ def _named(choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice]) -> Ma
 
 
 def _rolling(
-    stream: Stream, source: Source, feed: Feed, n_windows: int | None, start: Any, step: int | None
-) -> Feed:
-    """The feed with the backtest's requests. Every window lies within its series."""
-    horizon, (first, end) = stream.task.horizon, feed.span
-    earliest, last = first, end - horizon
-    has_records = stream.base.backbone.cutoffs(feed.keys, source.grid) is not None
-    recorded, step = has_records and step is None, step or horizon
+    stream: Stream, source: Source, panel: Panel, n_windows: int | None, start: Any, step: int | None
+) -> Panel:
+    """The panel with the backtest's requests. Every window lies within its series."""
+    horizon = stream.task.horizon
+    (first, end) = panel.span
+    earliest = first
+    last = end - horizon
+    recorded = step is None and stream.base.backbone.cutoffs(panel.keys, source.grid) is not None
+    step = step or horizon
     if start is not None:
         start_step, start_phase = source.grid.locate(source.layout.times(start))
-        earliest = start_step - 1 + (feed.phase < start_phase)
+        earliest = start_step - 1 + (panel.phase < start_phase)
         last = last if recorded else last - (last - earliest) % step
     elif n_windows is not None and not recorded:
         earliest = last - (n_windows - 1) * step
     elif not recorded:
         earliest = np.minimum(last, end - ((end - first + 1) * DEFAULT_SHARE).astype(np.int64))
     earliest = np.maximum(earliest, first)
-    feed = (
-        feed.rolling(earliest, last, step)
-        if has_records and not recorded
-        else stream.plan(feed, earliest, last, step)
-    )
+    records = stream.base.recorded(panel, source.grid, earliest, last) if recorded else None
+    panel = records or stream.base.rolling(panel, earliest, last, step)
     if n_windows is not None:
-        feed = feed.some_requests(n_windows, last=start is None)
-    if not len(feed.requests):
+        panel = panel.some_requests(n_windows, last=start is None)
+    if not len(panel.requests):
         where = "" if start is None else f" from {start} on"
         subject = "recorded forecast is" if recorded else "series has a history"
         raise ValueError(f"No {subject} followed by a whole horizon of {horizon} steps{where}.")
-    return feed
+    return panel

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from . import backtesting
-from .io import store
-from .io.files import Spelling, as_csv, read_file, write_file
-from .io.frames import Columns
-from .io.tables import find_column
+from .data.files import Spelling, as_csv, read_file, write_file
+from .data.frames import Columns
+from .data.tables import find_column
+from .persistence import folder
 from .predictor import TTAPredictor
 
 ARGUMENTS = (
@@ -46,9 +46,9 @@ def backtest(args: Namespace) -> None:
 def forecast(args: Namespace) -> None:
     arguments = _prepare(args, args.output)
     args.state.mkdir(parents=True, exist_ok=True)
-    with store.locked(args.state):
-        resumes = (args.state / store.HEADER).exists()
-        saved = store.read_header(args.state)["arguments"] if resumes else {}
+    with folder.locked(args.state):
+        resumes = (args.state / folder.HEADER).exists()
+        saved = folder.read_header(args.state)["arguments"] if resumes else {}
         arguments = {
             name: saved[name] for name in ("id_column", "target_column") if saved.get(name)
         } | arguments
@@ -72,7 +72,12 @@ def forecast(args: Namespace) -> None:
 def _prepare(args: Namespace, *outputs: Any) -> dict[str, Any]:
     """The predictor's arguments that were given. A bad output path is refused before any work is done."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    written = [path.resolve() for path in outputs if path]
+    if len(set(written)) < len(written):
+        raise ValueError(f"{outputs[0]} is named for two outputs, and one would overwrite the other.")
     for path in filter(None, outputs):
+        if folder.belongs_to_a_state(path, getattr(args, "state", None)):
+            raise ValueError(f"{path} is part of a saved state, and would be overwritten.")
         if not path.parent.is_dir() or path.is_dir():
             raise ValueError(f"{path} cannot be written: it is a folder, or its folder does not exist.")
         if path.resolve() in {given.resolve() for given in (args.file, args.future) if given}:

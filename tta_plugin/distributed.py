@@ -12,9 +12,9 @@ from torch import Tensor
 
 from .backbones import Backbone, Contexts, Forecast, as_backbone
 from .backbones.gaps import last_columns
-from .covariates import Covariates
-from .grid import Grid
-from .keys import SeriesKey
+from .data.covariates import Covariates
+from .data.grid import Grid
+from .data.panel import SeriesKey
 
 try:
     import ray
@@ -82,7 +82,8 @@ def _connect() -> None:
         ray.init()
         return
     # Ray's ports run any code that they are sent, so a local cluster listens on the loopback address.
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
     # Its API server, unused here, would query the clouds' metadata addresses even with reports off.
     with patch.object(Node, "start_api_server"):
         ray.init("local", include_dashboard=False)
@@ -134,7 +135,8 @@ def _detached(batch: Contexts, whole_history: bool) -> Contexts:
         name: value.to("cpu", copy=True) for name, value in vars(batch).items() if isinstance(value, Tensor)
     }
     values = batch.history().cpu() if whole_history else columns["values"]
-    dynamic, static = batch.dynamic(max(values.shape[1], batch.values.shape[1])).cpu(), batch.static().cpu()
+    dynamic = batch.dynamic(max(values.shape[1], batch.values.shape[1])).cpu()
+    static = batch.static().cpu()
     source = batch.catalog
     catalog = _Excerpt(
         source.grid, source.covariates, batch.horizon, batch.keys, batch.times(), values, dynamic, static

@@ -1,11 +1,11 @@
 """The facade: a GluonTS predictor, with data-frame methods, around the one loop."""
 
-import copy
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import RLock
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,34 +14,39 @@ import torch
 from gluonts.model.forecast import Forecast
 from gluonts.model.predictor import Predictor
 
-from .adapters import AdapterChoice, Gate, as_adapters
+from .adapters import AdapterChoice, Gate, as_adapters, flattened
 from .arrays import DECILES
 from .backbones import Backbone, as_backbone
-from .backbones.runner import Runner, context_for
-from .combine.bounds import Bounds
-from .covariates import Covariates
+from .backbones.recorded import Recorded
+from .config import LONGEST_CONTEXT, LONGEST_HORIZON, Bounds, Settings, require_count
+from .data.covariates import Covariates
+from .data.frames import Columns
+from .data.grid import Grid
+from .data.panel import Panel
+from .data.placing import Duplicates
+from .data.reader import Reader, Source
+from .data.tables import is_table
 from .diagnostics import live, retrieval
-from .grid import Grid
-from .io import saving
-from .io.frames import Columns
-from .io.placing import Duplicates
-from .io.plain import from_plain
-from .io.reader import Reader, Source
-from .io.recorded import Recorded
-from .io.snapshot import restore, snapshot
-from .io.tables import is_table
-from .stream.feed import Feed
-from .stream.issued import Collector
-from .stream.loop import Stream
-from .stream.schedule import earliest_replay
-from .stream.settings import LONGEST_CONTEXT, LONGEST_HORIZON, Settings, require_count
+from .persistence import checkpoint, folder, migrations, provenance
+from .persistence.plain import from_plain, require_known, to_plain
+from .state import transaction
+from .stream import loop
+from .stream.output import collect
+from .stream.runner import Runner, context_for
+from .stream.store import SeriesStore
+from .stream.stream import Stream
+from .stream.validation import check_requests, check_rows
 
 Output = Literal["quantiles", "samples"]
 Names = str | Sequence[str] | None
+LOADED = ""
+"""Among the revisions that a predictor knows by folder, the key of the one that it came from."""
 
 
 class TTAPredictor(Predictor):
     """Makes a frozen forecaster better while it runs, by learning its errors as actuals arrive.
+
+    A call commits whole or not at all, and calls from several threads take turns.
 
     Parameters
     ----------
@@ -89,8 +94,8 @@ class TTAPredictor(Predictor):
     id_column, timestamp_column, target_column
         Needed unless long frames have ``unique_id, ds, y`` or ``item_id, timestamp, target``.
     past_covariates, future_covariates, static_covariates
-        For a base that takes any covariates: the columns known up to the cutoff, through the horizon, and
-        once per series. By default, further columns are future ones if ``future_df`` has them, else past.
+        The columns known up to the cutoff, through the horizon, and once per series. If the base or an
+        adapter takes any, further columns are by default future ones if ``future_df`` has them, else past.
     """
 
     lead_time = 0
@@ -135,6 +140,7 @@ class TTAPredictor(Predictor):
         levels = DECILES if quantile_levels is None else {round(float(level), 9) for level in quantile_levels}
         self.settings = Settings(
             as_adapters(adapter),
+            _presets(adapter),
             tuple(sorted(levels)),
             warmup,
             guard,
@@ -145,15 +151,9 @@ class TTAPredictor(Predictor):
             expire_after,
             max_gap,
         )
+        self.base = base
+        self.output = _checked_output(output)
         columns = Columns(id_column, timestamp_column, target_column)
-        past, future, static = (
-            None if names is None else tuple(_as_list(names))
-            for names in (past_covariates, future_covariates, static_covariates)
-        )
-        self._reader = Reader(
-            columns, None if freq is None else Grid.of(freq), duplicates, past, future, static
-        )
-        self.base, self.output = base, _checked_output(output)
         self._backbone: Backbone
         if is_table(base) or (isinstance(base, str) and base == "recorded"):
             self._backbone = Recorded(None if isinstance(base, str) else base, columns, model)
@@ -161,8 +161,23 @@ class TTAPredictor(Predictor):
             self._backbone = as_backbone(base, model)
         if prediction_length is not None:
             self._backbone.require_horizon(prediction_length)
+        grid = None if freq is None else Grid.of(freq)
+        past, future, static = (
+            None if names is None else tuple(_as_list(names))
+            for names in (past_covariates, future_covariates, static_covariates)
+        )
+        self._reader = Reader(columns, grid, duplicates, past, future, static, self._backbone.covariates)
+        self._arguments |= {
+            "adapter": flattened(adapter),
+            "freq": grid and grid.freq,
+            "quantile_levels": self.settings.quantile_levels,
+            "past_covariates": past,
+            "future_covariates": future,
+            "static_covariates": static,
+        }
         self._stream: Stream | None = None
         self._revisions: dict[str, str] = {}
+        self._lock = RLock()
 
     @property
     def prediction_length(self) -> int:
@@ -179,13 +194,13 @@ class TTAPredictor(Predictor):
     @property
     def ids(self) -> list[Hashable]:
         """The series that it holds."""
-        keys = () if self._stream is None else self._stream.memory.roster.keys
+        with self._lock:
+            keys = () if self._stream is None else self._stream.store.index.keys
         return list(dict.fromkeys(key.id for key in keys if key is not None))
 
     def __repr__(self) -> str:
-        return (
-            f"TTAPredictor(base={saving.name_of(self.base)}, adapter=[{', '.join(self.adapters) or 'none'}])"
-        )
+        adapters = ", ".join(self.adapters) or "none"
+        return f"TTAPredictor(base={provenance.name_of(self.base)}, adapter=[{adapters}])"
 
     def predict(
         self, dataset: Iterable[Mapping[str, Any]], *, output: Output | None = None, **kwargs: Any
@@ -197,14 +212,16 @@ class TTAPredictor(Predictor):
         """
         samples = _checked_output(output or self.output) == "samples"
         horizon = getattr(getattr(dataset, "test_data", None), "prediction_length", None)
-        entries = self._reader.entries(dataset, self._stream)
-        if not entries.entries:
-            return iter(())
-        collector = Collector(len(entries.feed.requests), self.settings)
-        with self._transaction(entries, horizon) as (stream, feed):
-            entries.require_future(stream.memory.archive.covariates, stream.task.horizon)
-            stream.forecast(feed, collector, samples)
-        return entries.forecasts(collector.columns, self.settings.quantile_levels)
+        with self._lock:
+            entries = self._reader.entries(dataset, self._store)
+            if not entries.entries:
+                return iter(())
+            with self.transaction(entries, horizon) as (stream, panel):
+                entries.require_future(stream.store.covariates, stream.task.horizon)
+                check_requests(stream, panel, needs_future=False)
+                answers = loop.forecast(stream, panel, samples=samples)
+                columns = collect(answers, len(panel.requests), self.settings, samples)
+        return entries.forecasts(columns, self.settings.quantile_levels)
 
     def predict_df(
         self,
@@ -235,31 +252,27 @@ class TTAPredictor(Predictor):
         A long frame of the same library: the id and time columns, ``cutoff``, ``mean``, one column per
         quantile level, ``base`` (the frozen point forecast) and ``status``.
         """
-        frame = self._reader.frame(df, self._stream, self._backbone.covariates, future_df)
-        handed, horizon = None, None
-        if base_forecast is not None:
-            model = self._arguments["model"] if isinstance(self._backbone, Recorded) else None
-            handed = Recorded(base_forecast, self._reader.columns, model)
-            horizon = self._fixed_horizon or self._backbone.prediction_length or handed.prediction_length
-        with self._transaction(frame, horizon, commit=record) as (stream, feed):
-            feed, others = stream.memory.at_ends(feed, None if ids is None else _as_list(ids))
-            if not len(feed.requests):
-                raise ValueError("There is nothing to forecast: the frame has no rows and no ids are named.")
-            collector = Collector(len(feed.requests), self.settings)
-            stream.forecast(
-                feed, collector, source=None if handed is None else stream.base.with_backbone(handed)
-            )
-            if handed is None:
-                stream.memory.require_future(feed)
-            if others is not None:
-                stream.update(others)
-            return frame.layout.table(feed, frame.grid, collector.columns, self.settings.quantile_levels)
+        with self._lock:
+            frame = self._reader.frame(df, self._store, future_df)
+            handed = horizon = None
+            if base_forecast is not None:
+                model = self._arguments["model"] if isinstance(self._backbone, Recorded) else None
+                handed = Recorded(base_forecast, self._reader.columns, model)
+                horizon = self._fixed_horizon or self._backbone.prediction_length or handed.prediction_length
+            with self.transaction(frame, horizon, commit=record) as (stream, panel):
+                panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
+                check_requests(stream, panel, needs_future=handed is None)
+                base = stream.base if handed is None else stream.base.with_backbone(handed)
+                answers = loop.forecast(stream, panel, base)
+                columns = collect(answers, len(panel.requests), self.settings)
+                if others is not None:
+                    stream.update(others)
+                return frame.layout.table(panel, frame.grid, columns, self.settings.quantile_levels)
 
     def update(self, df: Any) -> Self:
-        """Reveal actuals without forecasting. A NaN is never learned from."""
-        frame = self._reader.frame(df, self._stream, self._backbone.covariates)
-        with self._transaction(frame) as (stream, feed):
-            stream.update(feed)
+        """Reveal actuals without forecasting. A NaN is not learned from, but a value that replaces it is."""
+        with self._lock, self.transaction(self._reader.frame(df, self._store)) as (stream, panel):
+            stream.update(panel)
         return self
 
     def fit(self, data: Any, step: int | None = None) -> Self:
@@ -270,34 +283,29 @@ class TTAPredictor(Predictor):
         """
         if step is not None:
             require_count("step", step)
-        with self._transaction(self._read(data)) as (stream, feed):
-            feed = feed.in_row_order()
-            first, last = feed.span
-            earliest = np.maximum(
-                earliest_replay(first, last, stream.task.context_length), stream.memory.ends(feed) + 1
-            )
-            feed = stream.plan(feed, earliest, last, step or max(1, stream.task.horizon // 8))
-            stream.fit(feed)
-            stream.update(feed)
+        with self._lock, self.transaction(self.read(data)) as (stream, panel):
+            loop.fit(stream, panel, step)
         return self
 
     def reset(self, ids: Iterable[Hashable] | None = None) -> Self:
         """Forget these series, but not what they added to the pool; or, by default, everything."""
-        if ids is None:
-            self._stream = None
-        elif self._stream is not None:
-            with torch.inference_mode(False):
-                stream = copy.deepcopy(self._stream)
-                stream.forget(_as_list(ids))
-            self._stream = stream
+        with self._lock:
+            if ids is None:
+                self._stream = None
+            elif (stream := self._stream) is not None:
+                with self._changing(stream):
+                    stream.remove_series(
+                        stream.store.tensor(stream.store.index.slots_of(_as_list(ids))).long()
+                    )
         return self
 
     def report(self) -> live.Report:
         """The running errors of the base and the adapted forecast, the weights, and the fallback counts."""
-        if self._stream is None:
-            raise ValueError("There is nothing to report: this predictor has seen no data.")
-        with torch.inference_mode(False), torch.no_grad():
-            return live.report(copy.deepcopy(self._stream))
+        with self._lock:
+            if self._stream is None:
+                raise ValueError("There is nothing to report: this predictor has seen no data.")
+            with self._changing(self._stream, commit=False):
+                return live.report(self._stream)
 
     def neighbours(self, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
         """The records that RACE finds for the latest forecast of these series, by default all.
@@ -305,17 +313,20 @@ class TTAPredictor(Predictor):
         One row per series and neighbour, nearest first: its id as text, its cutoff, its distance, whether it
         was ``kept`` by the screening, and the ``correction`` that it suggests on average.
         """
-        return retrieval.neighbours(self._stream, None if ids is None else _as_list(ids))
+        with self._lock:
+            return retrieval.neighbours(self._stream, None if ids is None else _as_list(ids))
 
     @property
     def gate(self) -> Gate:
         """RACE's gate as trained so far, to ``save`` or to pass on as ``RACE(gate=...)``."""
-        return retrieval.gate(self._stream)
+        with self._lock:
+            return retrieval.gate(self._stream)
 
     def get_state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Everything learned and pending, as named arrays and a JSON-ready header."""
-        arrays, header = ({}, {}) if self._stream is None else snapshot(self._stream)
-        return {name: array.copy() for name, array in arrays.items()}, header
+        with self._lock:
+            arrays, header = ({}, {}) if self._stream is None else checkpoint.snapshot(self._stream)
+            return {name: array.copy() for name, array in arrays.items()}, header
 
     def set_state(self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Self:
         """Go on from the ``get_state()`` of a predictor with the same base and arguments."""
@@ -324,10 +335,17 @@ class TTAPredictor(Predictor):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all that is learned and pending, but not the base's weights, to a folder.
 
-        The folder is replaced whole or not at all. Unless ``overwrite`` is set, a state that this predictor
-        neither loaded nor saved is not replaced.
+        The state in the folder is replaced whole or not at all. Unless ``overwrite`` is set, one that this
+        predictor neither loaded nor saved is not replaced.
         """
-        saving.save(self, Path(path), overwrite)
+        with self._lock:
+            stream = self._stream
+            arrays, stream_header = ({}, {}) if stream is None else checkpoint.snapshot(stream)
+            base = provenance.describe(self.base, self._backbone, stream and stream.base.fingerprint)
+            header = {"base": base, "arguments": to_plain(self._arguments), "stream": stream_header}
+            place = str(Path(path).resolve())
+            replaces = None if overwrite else self._revisions.get(place) or self._revisions.get(LOADED, "")
+            self._revisions = self._revisions | {place: folder.write(Path(path), arrays, header, replaces)}
 
     @classmethod
     def load(
@@ -343,7 +361,20 @@ class TTAPredictor(Predictor):
         With ``on_base_change="keep_history"``, a retrained base keeps the series and their past, and each
         warms up again. Further ``arguments`` replace the saved ones of the constructor.
         """
-        return saving.load(cls, Path(path), base, on_base_change, arguments)
+        if on_base_change not in ("error", "keep_history"):
+            raise ValueError(f"on_base_change must be 'error' or 'keep_history', not {on_base_change!r}.")
+        arrays, header = folder.read(Path(path))
+        saved = (
+            migrations.upgrade_arguments(header["arguments"])
+            if header["format"] == 1
+            else header["arguments"]
+        )
+        require_known(saved, TTAPredictor)
+        kept = {name: from_plain(value) for name, value in saved.items() if name not in arguments}
+        predictor = cls(provenance.source_of(header["base"]) if base is None else base, **kept, **arguments)
+        changed = provenance.has_changed(header, predictor._backbone, refuse=on_base_change == "error")
+        predictor._revisions = {LOADED: header["revision"]}
+        return predictor._restore(arrays, header["stream"], history_only=changed)
 
     def serialize(self, path: Path) -> None:
         self.save(path)
@@ -353,6 +384,59 @@ class TTAPredictor(Predictor):
     def deserialize(cls, path: Path, **kwargs: Any) -> Self:
         kwargs.pop("device", None)  # GluonTS's own keyword; the adapters follow the base's device
         return cls.load(path, **kwargs)
+
+    def copy(self, adapter: AdapterChoice | None = None) -> Self:
+        """A predictor on the same base, with all that is learned; or with ``adapter``, from scratch."""
+        with self._lock:
+            other = object.__new__(type(self))
+            other.__setstate__(self.__getstate__())
+            if adapter is None:
+                return other._restore(*self.get_state())
+        other.settings = replace(self.settings, adapters=as_adapters(adapter), presets=_presets(adapter))
+        other._arguments = self._arguments | {"adapter": flattened(adapter)}
+        return other.reset()
+
+    __copy__ = copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__ = attributes | {"_lock": RLock()}
+
+    def read(self, data: Any) -> Source:
+        """Whole series, as a frame or a GluonTS data set, under this predictor's arguments."""
+        return self._reader.whole_series(data, self._store)
+
+    @contextmanager
+    def transaction(
+        self, source: Source, horizon: int | None = None, commit: bool = True
+    ) -> Iterator[tuple[Stream, Panel]]:
+        """The stream and the source's checked panel. What the block changes lasts only if it succeeds."""
+        if horizon is not None and self._fixed_horizon not in (None, horizon):
+            raise ValueError(
+                f"The test set's horizon is {horizon}, but prediction_length is {self._fixed_horizon}."
+            )
+        stream = self._stream
+        if stream is None:
+            adapters_read = any(adapter.reads_covariates for adapter in self.settings.adapters)
+            covariates = self._reader.covariates(source, adapters_read)
+            stream = self._start(source.grid, horizon, source.panel.channels, covariates)
+        with self._changing(stream, commit):
+            stream.store.kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
+            check_rows(stream, source.panel, source.layout.zone)
+            yield stream, source.supplied(stream.store.kept, stream.task.horizon)
+        if commit:
+            self._stream = stream
+
+    @contextmanager
+    def _changing(self, stream: Stream, commit: bool = True) -> Iterator[None]:
+        with torch.inference_mode(False), torch.no_grad(), transaction([*stream.components.values()], commit):
+            yield
+
+    @property
+    def _store(self) -> SeriesStore | None:
+        return None if self._stream is None else self._stream.store
 
     @property
     def _fixed_horizon(self) -> int | None:
@@ -365,64 +449,39 @@ class TTAPredictor(Predictor):
             raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
         return horizon
 
-    def _with_adapter(self, adapter: AdapterChoice) -> Self:
-        """A new predictor with the same base, which is not loaded again."""
-        other = copy.copy(self).reset()
-        other.settings = replace(self.settings, adapters=as_adapters(adapter))
-        return other
-
-    def _read(self, data: Any) -> Source:
-        return self._reader.whole_series(data, self._stream, self._backbone.covariates)
-
     def _restore(
         self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], history_only: bool = False
     ) -> Self:
         if not header:
             return self.reset()
+        arrays, header = migrations.upgrade(arrays, header)
         covariates = Covariates(**from_plain(header["covariates"]))
-        if history_only and self._backbone.covariates is not None:
-            covariates = self._backbone.covariates
-        with torch.inference_mode(False):
+        if history_only and self._backbone.covariates is not None:  # the new base may need others
+            named = covariates.among(self._reader.named)
+            covariates = self._backbone.covariates.joined(named)
+        with self._lock, torch.inference_mode(False), torch.no_grad():
             stream = self._start(
                 self._reader.grid or Grid(*header["frequency"]),
                 self._arguments["prediction_length"] or header["prediction_length"],
                 header["channels"],
                 covariates,
             )
-            restore(stream, arrays, header, history_only)
-        self._stream = stream
+            checkpoint.restore(stream, arrays, header, history_only)
+            self._stream = stream
         return self
 
-    @contextmanager
-    def _transaction(
-        self, source: Source, horizon: int | None = None, commit: bool = True
-    ) -> Iterator[tuple[Stream, Feed]]:
-        """A copy of the stream, which replaces it only if the whole call succeeds, and the source's feed."""
-        if horizon is not None and self._fixed_horizon not in (None, horizon):
-            raise ValueError(
-                f"The test set's horizon is {horizon}, but prediction_length is {self._fixed_horizon}."
-            )
-        with torch.inference_mode(False), torch.no_grad():
-            if self._stream is None:
-                covariates = self._reader.covariates(self._backbone.covariates, source)
-                stream = self._start(source.grid, horizon, source.feed.channels, covariates)
-            else:
-                stream = copy.deepcopy(self._stream)
-            archive = stream.memory.archive
-            if self._backbone.covariates is None:
-                archive.foresee(self._reader.foreseen(source))
-            stream.memory.admit_times(source.feed, source.layout.zone)
-            yield stream, source.supplied(archive.covariates, stream.task.horizon)
-        if commit:
-            self._stream = stream
-
     def _start(self, grid: Grid, horizon: int | None, channels: int, covariates: Covariates) -> Stream:
-        backbone, season = self._backbone, self._arguments["season_length"] or grid.season
-        horizon = horizon or self._horizon_for(channels, season)
-        require_count("prediction_length", horizon, most=LONGEST_HORIZON)
-        context_length = context_for(backbone, self._arguments["context_length"], season)
-        base = Runner(backbone, horizon, context_length, self.settings.levels, channels)
-        return Stream(base, self.settings, grid, season, covariates)
+        season = self._arguments["season_length"] or grid.season
+        with torch.inference_mode(False), torch.no_grad():
+            horizon = horizon or self._horizon_for(channels, season)
+            require_count("prediction_length", horizon, most=LONGEST_HORIZON)
+            context_length = context_for(self._backbone, self._arguments["context_length"], season)
+            base = Runner(self._backbone, horizon, context_length, self.settings.levels, channels)
+            return Stream(base, self.settings, grid, season, covariates)
+
+
+def _presets(adapter: AdapterChoice) -> tuple[str, ...]:
+    return tuple(item for item in flattened(adapter) if isinstance(item, str))
 
 
 def _checked_output(output: Output) -> Output:

@@ -7,8 +7,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .state import SharesConstants
-
 TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
 COUNT, SQUARED = range(2)
 
@@ -22,7 +20,7 @@ class Sums(NamedTuple):
     """``(levels,)``: how many actuals lay at or below each quantile; 0 for a point forecast."""
 
 
-class Scorer(SharesConstants):
+class Scorer:
     """For quantiles at ``levels``, of which ``scored`` count in the pinball loss."""
 
     def __init__(self, levels: tuple[float, ...], scored: tuple[float, ...]) -> None:
@@ -32,7 +30,8 @@ class Scorer(SharesConstants):
 
     def sums(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> Sums:
         """Leaves out where ``actual``, ``(rows, horizon)``, is NaN. ``seasonal_error`` is ``(rows,)``."""
-        shares, levels = self.shares.to(actual.device), self.levels.to(actual.device)
+        shares = self.shares.to(actual.device)
+        levels = self.levels.to(actual.device)
         missing = actual.isnan() if actual.sum().isnan() else None
         count = torch.ones_like(actual) if missing is None else (~missing).to(actual)
 
@@ -51,16 +50,16 @@ class Scorer(SharesConstants):
             below = torch.zeros_like(levels)
         else:
             misses = known(actual[..., None] - quantiles)
-            low, high = misses[..., self.low], misses[..., self.high]
-            terms["covered"], terms["intervals"] = (
-                count * ((low >= 0) & (high <= 0)),
-                (low - high).sign_().clamp_(min=0),
-            )
+            low = misses[..., self.low]
+            high = misses[..., self.high]
+            terms["covered"] = count * ((low >= 0) & (high <= 0))
+            terms["intervals"] = (low - high).sign_().clamp_(min=0)
             terms["pinball"] = (misses @ (shares * (levels - 1))).add_(misses.clamp_(min=0) @ shares)
             below = count.sum() - count.flatten() @ misses.sign_().flatten(0, 1)
         by_row, by_lead = (actual.new_zeros(size, len(TERMS)) for size in actual.shape)
         for name, term in terms.items():
-            by_row[:, TERMS.index(name)], by_lead[:, TERMS.index(name)] = term.sum(1), term.sum(0)
+            by_row[:, TERMS.index(name)] = term.sum(1)
+            by_lead[:, TERMS.index(name)] = term.sum(0)
         inverse = (1 / seasonal_error).nan_to_num_(0.0, 0.0)
         for name, source, factor in (("scalable", "count", inverse.sign()), ("scaled", "absolute", inverse)):
             by_row[:, TERMS.index(name)] = factor * by_row[:, TERMS.index(source)]

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from ..state import State
-from .analogs import Analogs
-from .core import CoRe
-from .cosa import COSA
-from .dbcm import DBCM
-from .dynatta import DynaTTA
-from .petsa import PETSA
+from ..state import State, module_arrays
+from .blend.analogs import Analogs
+from .blend.ridge import HistoryRidge, ResidualRidge
+from .calibrator import Calibrator
+from .gradient.core import CoRe
+from .gradient.cosa import COSA
+from .gradient.dbcm import DBCM
+from .gradient.dynatta import DynaTTA
+from .gradient.petsa import PETSA
+from .gradient.tafas import TAFAS
 from .protocol import Adapter, Proposal
-from .race import RACE
-from .race_gate import Gate
-from .raf import RAF
-from .ridge import HistoryRidge, ResidualRidge
-from .tafas import TAFAS
+from .retrieval.race import RACE
+from .retrieval.race_gate import Gate
+from .retrieval.raf import RAF
 from .windows import Feedback, Task, Windows
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "TAFAS",
     "Adapter",
     "Analogs",
+    "Calibrator",
     "CoRe",
     "DynaTTA",
     "Feedback",
@@ -36,6 +38,7 @@ __all__ = [
     "State",
     "Task",
     "Windows",
+    "module_arrays",
 ]
 
 AdapterChoice = str | Adapter | Sequence[str | Adapter]
@@ -60,12 +63,15 @@ BUILT_IN = {type(adapter).__name__: type(adapter) for preset in PRESETS.values()
 
 def as_adapters(choice: AdapterChoice) -> tuple[Adapter, ...]:
     """The adapters that a name, an object or a list of either stands for."""
-    if isinstance(choice, Adapter):
+    groups = (PRESETS[item] if isinstance(item, str) else (item,) for item in flattened(choice))
+    return tuple(adapter for group in groups for adapter in group)
+
+
+def flattened(choice: AdapterChoice) -> tuple[str | Adapter, ...]:
+    if isinstance(choice, str) and choice not in PRESETS:
+        raise ValueError(f"Unknown adapter {choice!r}: choose from {list(PRESETS)}.")
+    if isinstance(choice, str | Adapter):
         return (choice,)
-    if isinstance(choice, str):
-        if choice not in PRESETS:
-            raise ValueError(f"Unknown adapter {choice!r}: choose from {list(PRESETS)}.")
-        return PRESETS[choice]
     if isinstance(choice, Sequence):
-        return tuple(adapter for item in choice for adapter in as_adapters(item))
+        return tuple(item for part in choice for item in flattened(part))
     raise TypeError(f"adapter must be a name, an Adapter instance or a list of them, not {choice!r}.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..state import State
 from .batching import dominant_period, matured_batches, thinned
 from .protocol import require_choice, require_positive
-from .training import Trained, descend, squared_error
+from .training import Trained, squared_error, train_step
 from .weights import Arrays, Weights, prefixed
 from .windows import ERROR_LIMIT, Feedback, Task, Windows
 
@@ -69,7 +69,8 @@ class Calibrator(Trained):
         return self.learning_rate
 
     def initial_weights(self, task: Task, generator: torch.Generator) -> tuple[Arrays, Arrays]:
-        shared, per_series = Arrays(), Arrays()
+        shared = Arrays()
+        per_series = Arrays()
         for side, length in self._lengths(task).items():
             common, own = self.side_weights(length, generator)
             shared |= prefixed(side, common)
@@ -77,7 +78,8 @@ class Calibrator(Trained):
         return shared, per_series
 
     def forecast(self, weights: Weights, windows: Windows) -> Tensor:
-        lengths, forecast = self._lengths(windows.task), windows.frozen
+        lengths = self._lengths(windows.task)
+        forecast = windows.frozen
         if "input" in lengths:
             forecast = self._through_base(weights, windows, lengths["input"])
         return self._side("output", weights, forecast, windows) if "output" in lengths else forecast
@@ -99,7 +101,7 @@ class Calibrator(Trained):
     def learn(self, state: State, feedback: Feedback) -> None:
         stride = self.base_stride if self.sides == "both" else None
         for batch in thinned(feedback, self.updates(feedback), self.max_windows, stride):
-            descend(self, state, batch, self.rate(state, batch), self.weight_decay, self.loss)
+            train_step(self, state, batch, self.rate(state, batch), self.weight_decay, self.loss)
 
     def period(self, windows: Windows) -> int:
         return self.batch_steps or dominant_period(windows.context(self._input_length(windows.task)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from ..state import State
@@ -30,6 +31,12 @@ class Adapter(ABC):
 
     reads_group: ClassVar[bool] = True
     """If false, a proposal reads no other row, so a large group may come in parts, which saves memory."""
+
+    reads_covariates: ClassVar[bool] = False
+    """If true, all further columns are kept for ``Windows.covariates``, not only those that are named."""
+
+    version: ClassVar[int] = 1
+    """Raise it when the arrays of the state change. Arrays that a saved state lacks then start afresh."""
 
     @abstractmethod
     def start(self, task: Task) -> State:
@@ -60,6 +67,10 @@ class Adapter(ABC):
 
         Those members have left, and newcomers will take their places. The loop clears their own rows.
         """
+
+    def migrate(self, arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
+        """Turn the arrays of a state that was saved at ``version`` into those of the next version."""
+        return arrays
 
     def describe(self, task: Task) -> str:
         """A short name that also says how the adapter runs on this base."""

@@ -16,13 +16,14 @@ from .windows import Feedback, Task, Windows
 Loss = Callable[[Tensor, Feedback], Tensor]
 """A forecast and its windows to the loss per revealed entry."""
 
-BETAS, EPSILON = (0.9, 0.999), 1e-8
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
 UNTRAINED = ("adam.", "kept.")
 """The prefixes of a state's arrays that are not weights."""
 
 
 class Trained(Adapter):
-    """An adapter that is a small network, trained by ``descend``."""
+    """An adapter that is a small network, trained by ``train_step``."""
 
     @abstractmethod
     def initial_weights(self, task: Task, generator: torch.Generator) -> tuple[Arrays, Arrays]:
@@ -55,7 +56,7 @@ def squared_error(forecast: Tensor, batch: Feedback) -> Tensor:
     return batch.errors(forecast).square().sum() / batch.revealed.sum().clamp(min=1)
 
 
-def descend(
+def train_step(
     adapter: Trained,
     state: State,
     batch: Feedback,
@@ -106,7 +107,10 @@ def descend(
 def _adam_step(state: State, gradients: Arrays, present: slice | Tensor, rate: float, decay: float) -> None:
     """Each series counts its own steps, so a run of series with one count is one parameter to torch."""
     counts, sizes = state["adam.series_steps"][present].unique_consecutive(return_counts=True)
-    runs, rows, steps, copies = sizes.tolist(), list[Sequence[Tensor]](), [], Arrays()
+    runs = sizes.tolist()
+    rows = list[Sequence[Tensor]]()
+    steps = []
+    copies = Arrays()
     for name, gradient in gradients.items():
         arrays = {each: state[each] for each in (name, f"adam.m.{name}", f"adam.v.{name}")}
         if name in state.initial_rows:

@@ -31,7 +31,8 @@ class BySeries:
         present, index = self.of_row.unique(return_inverse=True)
         place = places(index)
         width = int(place.max()) + 1
-        cell, rows = place.add(index, alpha=width), torch.arange(len(index), device=index.device)
+        cell = place.add(index, alpha=width)
+        rows = torch.arange(len(index), device=index.device)
         return present, index.new_zeros(len(present) * width).index_copy_(0, cell, rows), cell
 
 

@@ -3,17 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import NEVER, runs, take_rows
-from ..backbones.gaps import fill_gaps, last_columns
-from ..backbones.protocol import Catalog, Contexts
-from ..backbones.runner import Runner
-from ..state import SharesConstants
+from ..arrays import NEVER, any_in_row, runs, take_rows
 
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
@@ -21,8 +17,41 @@ LABEL_BYTES = 64
 T = TypeVar("T")
 
 
+class Base(Protocol):
+    """The frozen forecaster, behind the methods of ``Task`` and ``Windows`` that describe it."""
+
+    @property
+    def differentiable(self) -> bool: ...
+
+    @property
+    def joint(self) -> bool: ...
+
+    @property
+    def longest_context(self) -> int: ...
+
+    def rows_per_batch(self, length: int) -> int: ...
+
+    def shown(self, windows: "Windows", length: int) -> Tensor: ...
+
+    def respond(self, windows: "Windows", context: Tensor) -> Tensor: ...
+
+    def forecast_from(self, windows: "Windows", context: Tensor) -> Tensor: ...
+
+
+class Store(Protocol):
+    """The series' past in raw units, behind the methods of ``Windows``."""
+
+    def attribute(self, name: str, slot: Tensor) -> Tensor: ...
+
+    def names(self, slot: Tensor) -> list[str]: ...
+
+    def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
+
+    def covariates_of(self, windows: "Windows", length: int) -> dict[str, Tensor]: ...
+
+
 @dataclass(frozen=True)
-class Task(SharesConstants):
+class Task:
     """What stays the same for the whole stream."""
 
     horizon: int
@@ -33,72 +62,151 @@ class Task(SharesConstants):
     cycle: int
     """Seasons in the next longer cycle, such as 7 for hourly data."""
     seed: int
-    _base: Runner
+    base: Base
 
     @property
     def differentiable(self) -> bool:
         """Whether gradients flow through ``Windows.base``."""
-        return self._base.differentiable
+        return self.base.differentiable
 
     @property
     def longest_context(self) -> int:
         """The most steps that ``Windows.forecast_from`` can show the base."""
-        base = self._base.backbone
-        if not base.reads_context:
-            return 0
-        return self.context_length if base.fixed_context else base.context_length or 2**20
+        return self.base.longest_context
 
     def rows_per_batch(self, length: int) -> int:
         """How many contexts of this length the base takes at once."""
-        return self._base.rows_per_batch(length)
+        return self.base.rows_per_batch(length)
 
 
 @dataclass(frozen=True)
 class Windows:
-    """One row per series and cutoff, in time order. Values are float32, on each series' own scale.
-
-    The names with an underscore are the loop's, not an adapter's.
-    """
+    """One row per series and cutoff, in time order. Values are float32, on each series' own scale."""
 
     task: Task
+    store: Store
     slot: Tensor
     """``(rows,)``: the series' row in per-series state."""
     cutoff: Tensor
     """``(rows,)``: the last known step, counted on the absolute time grid."""
-    channel: Tensor
-    """``(rows,)``: the series' place in its group, from 0."""
-    identity: Tensor
-    """``(rows,)``: a checksum of the series' id, which unlike its slot is never used again."""
+    oldest: Tensor
+    """``(rows,)``: the first step that may be read."""
+    visible: Tensor
+    """``(rows,)``: how many steps the base may be shown."""
+    delay: Tensor
+    """``(rows,)``: if actuals run late, how many were still to come at the forecast. They stay NaN."""
     season: Tensor
     """``(rows,)``: the series' period: the task's, unless its data clearly show another."""
+    loc: Tensor
+    scale: Tensor
+    """``(rows,)``: a scaled value is ``(raw - loc) / scale``."""
+    usable: Tensor
+    """``(rows,)``: false if the series has no scale or the base failed. Such rows are never corrected."""
     frozen: Tensor
     """``(rows, horizon)``: the base's point forecast."""
     spread: Tensor
     """``(rows, horizon, 2)``: the base's deviation below and above its median; 0 for a point base."""
-    usable: Tensor
-    """``(rows,)``: false if the series has no scale or the base failed. Such rows are never corrected."""
-    _catalog: Catalog
-    _group: Tensor
-    _multivariate: Tensor
-    _phase: Tensor
-    _seed: Tensor
-    _loc: Tensor
-    _scale: Tensor
-    _oldest: Tensor
-    _visible: Tensor
 
     def __len__(self) -> int:
         return len(self.slot)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        part = type(self)(**self.columns(rows))
+        part = type(self)(**take_rows(self.columns(), rows))
         if isinstance(rows, slice):
             vars(part)["_whole"] = self, rows
         return part
 
-    def columns(self, rows: slice | Tensor | None = None) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return values if rows is None else take_rows(values, rows)
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def channel(self) -> Tensor:
+        """``(rows,)``: the series' place in its group, from 0."""
+        return self.store.attribute("channel", self.slot)
+
+    @cached_property
+    def identity(self) -> Tensor:
+        """``(rows,)``: a checksum of the series' id, which unlike its slot is never used again."""
+        return self.store.attribute("hash", self.slot)
+
+    @cached_property
+    def phase(self) -> Tensor:
+        """``(rows,)``: where the series' times fall within a step."""
+        return self.store.attribute("phase", self.slot)
+
+    @cached_property
+    def group(self) -> Tensor:
+        """``(rows,)``: one number, from 0, for the adjacent rows that share a group and a cutoff."""
+        return runs(self.store.attribute("group", self.slot), self.cutoff)
+
+    @property
+    def length(self) -> Tensor:
+        """``(rows,)``: how many steps of history are held up to the cutoff."""
+        return self.cutoff - self.oldest + 1
+
+    @property
+    def zero(self) -> Tensor:
+        """``(rows,)``: where a raw value of zero lies."""
+        return self.to_scale(torch.zeros_like(self.loc))
+
+    def labels(self) -> Tensor:
+        """``(rows, LABEL_BYTES)``: each series' id as UTF-8 text, padded with zeros."""
+        slots, index = self.slot.unique(return_inverse=True)
+        text = np.array([name.encode() for name in self.store.names(slots)], f"S{LABEL_BYTES}")
+        return torch.as_tensor(text.view(np.uint8).reshape(-1, LABEL_BYTES), device=slots.device)[index]
+
+    def available(self, length: int) -> int:
+        """``length``, or the longest history among the rows if that is shorter."""
+        return min(length, int(self.length.max()))
+
+    def readable(self, length: int) -> int:
+        """``length``, or the longest context among the rows if that is shorter."""
+        return min(length, int(self.length.minimum(self.visible).max()))
+
+    def earlier(self, steps: Tensor | int) -> Self:
+        """The same series at earlier cutoffs, for their ``past`` alone."""
+        back = torch.as_tensor(steps).clamp(min=0)
+        return replace(self, cutoff=self.cutoff - back, delay=(self.delay - back).clamp_(min=0))
+
+    def past(self, length: int) -> Tensor:
+        """``(rows, length)``: the values up to each cutoff, NaN where missing."""
+        return self.hide_late(self._past(length))
+
+    def covariates(self, length: int) -> dict[str, Tensor]:
+        """Each covariate in raw units, NaN where unknown. Labels come as numbers.
+
+        A past one is ``(rows, length)``, a future one ``(rows, length + horizon)``, a static one ``(rows,)``.
+        """
+        return self.store.covariates_of(self, length)
+
+    def context(self, length: int) -> Tensor:
+        """Like ``past``, but only what the base is shown."""
+        return self.to_scale(self.task.base.shown(self, length))
+
+    def base(self, context: Tensor) -> Tensor:
+        """The base's point forecast ``(rows, horizon)`` from an altered ``self.context(length)``.
+
+        Gaps stay gaps. For a base that reads further back than ``length`` but need not, or that samples
+        or rounds, the effect of the change is measured apart and added to the frozen forecast.
+        """
+        return self.task.base.respond(self, context)
+
+    def forecast_from(self, context: Tensor) -> Tensor:
+        """The base's point forecast from any ``(rows, time)``, of at most ``task.longest_context`` steps."""
+        return self.task.base.forecast_from(self, context)
+
+    def to_scale(self, raw: Tensor) -> Tensor:
+        """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""
+        shape = (-1,) + (1,) * (raw.ndim - 1)
+        inverse = self.scale.reciprocal().nan_to_num_(torch.nan, torch.nan)
+        return (raw - self.loc.view(shape)).mul_(inverse.view(shape)).float()
+
+    def hide_late(self, values: Tensor) -> Tensor:
+        """Blank, in ``(rows, time)`` up to the cutoffs, what arrived only after the forecast."""
+        if not self.delay.any():
+            return values
+        lag = torch.arange(values.shape[1] - 1, -1, -1, device=values.device)
+        return values.masked_fill_(lag < self.delay[:, None], torch.nan)
 
     def precomputed(self, compute: Callable[["Windows"], Sequence[Tensor]]) -> list[Tensor]:
         """``compute(self)``, for arrays with one row per window that depend on nothing learned.
@@ -115,37 +223,7 @@ class Windows:
             kept[key] = compute()
         return cast(T, kept[key])
 
-    @property
-    def length(self) -> Tensor:
-        """``(rows,)``: how many steps of history are held up to the cutoff."""
-        return self.cutoff - self._oldest + 1
-
-    @property
-    def zero(self) -> Tensor:
-        """``(rows,)``: where a raw value of zero lies."""
-        return self.to_scale(torch.zeros_like(self._loc))
-
-    def labels(self) -> Tensor:
-        """``(rows, LABEL_BYTES)``: each series' id as UTF-8 text, padded with zeros."""
-        slots, index = self.slot.unique(return_inverse=True)
-        text = np.array([str(key.name).encode() for key in self._catalog.keys(slots)], f"S{LABEL_BYTES}")
-        return torch.as_tensor(text.view(np.uint8).reshape(-1, LABEL_BYTES), device=slots.device)[index]
-
-    def available(self, length: int) -> int:
-        """``length``, or the longest history among the rows if that is shorter."""
-        return min(length, int(self.length.max()))
-
-    def earlier(self, steps: Tensor | int) -> Self:
-        """The same series at earlier cutoffs, for their ``past`` alone."""
-        return replace(self, cutoff=self.cutoff - torch.as_tensor(steps).clamp(min=0))
-
-    @cached_property
-    def group(self) -> Tensor:
-        """``(rows,)``: one number, from 0, for the adjacent rows that share a group and a cutoff."""
-        return runs(self._group, self.cutoff)
-
-    def past(self, length: int) -> Tensor:
-        """``(rows, length)``: the values up to each cutoff, NaN where missing."""
+    def _past(self, length: int) -> Tensor:
         slots, index = self.slot.unique(return_inverse=True)
         if 2 * len(slots) > len(self):
             return self._read(self.cutoff, length)
@@ -156,107 +234,28 @@ class Windows:
             return self._read(self.cutoff, length)
 
         # The windows of a series overlap: read and scale its stretch once, and copy them out of that.
-        row = torch.empty_like(slots).scatter_reduce_(
-            0, index, torch.arange(len(self), device=index.device), "amin", include_self=False
-        )
-        first = self[row]
+        rows = torch.arange(len(self), device=index.device)
+        first = self[torch.empty_like(slots).scatter_reduce_(0, index, rows, "amin", include_self=False)]
         values = first._read(last, reach).unfold(1, length, 1)[index, reach - length - back]
-        unlike = (self._scale != first._scale[index]) | (self._loc != first._loc[index])
-        unlike |= (self._oldest != first._oldest[index]) & (
-            self.length.minimum(self.cutoff - first._oldest[index] + 1) < length
-        )
+        unlike = (self.scale != first.scale[index]) | (self.loc != first.loc[index])
+        cut_short = self.length.minimum(self.cutoff - first.oldest[index] + 1) < length
+        unlike |= cut_short & (self.oldest != first.oldest[index])
         if unlike.any():
             values[unlike] = self[unlike]._read(self.cutoff[unlike], length)
         return values
 
     def _read(self, last: Tensor, length: int) -> Tensor:
-        return self.to_scale(self._catalog.values(self.slot, last, length, self._oldest))
-
-    def context(self, length: int) -> Tensor:
-        """Like ``past``, but only what the base is shown."""
-        return self.to_scale(self.raw_contexts(length).values)
-
-    def base(self, context: Tensor) -> Tensor:
-        """The base's point forecast ``(rows, horizon)`` from an altered ``self.context(length)``.
-
-        Gaps stay gaps. For a base that reads further back than ``length`` but need not, or that samples
-        or rounds, the effect of the change is measured apart and added to the frozen forecast.
-        """
-        runner, length = self.task._base, context.shape[1]
-        shown = self.raw_contexts(runner.context_length if runner.backbone.fixed_context else length)
-        change = (context - self.to_scale(shown.values[:, -length:])).nan_to_num() * self._scale[:, None]
-        if change.requires_grad:
-            change.register_hook(lambda gradient: gradient.nan_to_num(0.0, 0.0, 0.0))
-        change = torch.nn.functional.pad(change, (shown.values.shape[1] - length, 0))
-        mean = runner.mean(replace(shown, values=shown.values + change))
-        inverse_scale = torch.where(self._scale > 0, 1 / self._scale, 0.0)[:, None]
-        if runner.backbone.stand_in or self.readable(runner.context_length) > shown.values.shape[1]:
-            moved = (mean - runner.mean(shown)) * inverse_scale
-        else:
-            moved = (mean - self._loc[:, None]) * inverse_scale - self.frozen
-        return self.frozen + torch.where(self.usable[:, None] & moved.isfinite(), moved, 0.0).float()
-
-    def forecast_from(self, context: Tensor) -> Tensor:
-        """The base's point forecast from any ``(rows, time)``, of at most ``task.longest_context`` steps."""
-        runner = self.task._base
-        shown = self.raw_contexts(
-            runner.context_length if runner.backbone.fixed_context else context.shape[1]
-        )
-        raw = last_columns(context, shown.values.shape[1]) * self._scale[:, None] + self._loc[:, None]
-        return self.to_scale(
-            runner.mean(replace(shown, values=raw.where(self.usable[:, None], shown.values)))
-        )
-
-    def readable(self, length: int) -> int:
-        """``length``, or the longest context among the rows if that is shorter."""
-        return min(length, int(self.length.minimum(self._visible).max()))
-
-    def shown(self) -> Contexts:
-        """The contexts of the frozen forecast."""
-        length = self.task.context_length
-        return self._raw_contexts(length if self.task._base.backbone.fixed_context else self.readable(length))
-
-    def base_windows(self) -> Tensor:
-        """``(rows,)``: one number for the adjacent rows that the base forecasts together."""
-        together = self._multivariate | self.task._base.backbone.joint
-        return runs(self.group, torch.where(together, -1, self.slot))
-
-    def raw_contexts(self, length: int) -> Contexts:
-        return self.once(length, lambda: self._raw_contexts(length))
-
-    def _raw_contexts(self, length: int) -> Contexts:
-        oldest = torch.maximum(self._oldest, self.cutoff - self._visible + 1)
-        values = self._catalog.values(self.slot, self.cutoff, length, oldest)
-        if values[:, -1].isnan().any() and (empty := values.isnan().all(1)).any():
-            # After an outage longer than the context, the base is shown the last value before it.
-            slot, cutoff, first = self.slot[empty], self.cutoff[empty], oldest[empty]
-            held = self._catalog.values(slot, cutoff, max(1, int((cutoff - first).max()) + 1), first)
-            values[empty, -1] = fill_gaps(held)[:, -1].where(~held.isnan().all(1), torch.nan)
-        task = self.task
-        return Contexts(
-            values,
-            self.base_windows(),
-            self._seed,
-            self.cutoff,
-            self._phase,
-            task.horizon,
-            task.season,
-            task.levels,
-            self._catalog,
-            self.slot,
-            oldest,
-        )
-
-    def to_scale(self, raw: Tensor) -> Tensor:
-        """``(rows, ...)`` from raw to scaled units; NaN for a series with no scale."""
-        shape = (-1,) + (1,) * (raw.ndim - 1)
-        inverse = self._scale.reciprocal().nan_to_num_(torch.nan, torch.nan)
-        return (raw - self._loc.view(shape)).mul_(inverse.view(shape)).float()
+        return self.to_scale(self.store.values(self.slot, last, length, self.oldest))
 
 
 @dataclass(frozen=True)
 class Feedback(Windows):
-    """Earlier windows about which something new is known."""
+    """Earlier windows about which something new is known.
+
+    If an actual arrives after its window has matured, the window comes again in a call of its own, as
+    ``matured`` and with only the late leads ``revealed``. So each actual is in one matured row and in one
+    due row.
+    """
 
     residual: Tensor
     """``(rows, horizon)``: actual minus frozen, within ``ERROR_LIMIT``; 0 if not revealed."""
@@ -265,7 +264,7 @@ class Feedback(Windows):
     fresh: Tensor
     """``(rows, horizon)``: the part of ``revealed`` that this learner has not been given before."""
     matured: Tensor
-    """``(rows,)``: true in the one call in which the row's last lead has passed."""
+    """``(rows,)``: true in the call in which the row's last lead has passed."""
     gap: Tensor
     """``(rows,)``: the steps since the series' previous window."""
     batch: Tensor
@@ -273,7 +272,7 @@ class Feedback(Windows):
     latest: Tensor
     """``(rows,)``: whether the row is in the batch that is closing now."""
     due: Tensor
-    """``(rows,)``: true in the one call in which the row's whole batch has matured."""
+    """``(rows,)``: true in the call in which the row's whole batch has matured."""
 
     through_base: Tensor | None = None
     """``(rows,)``: if given, a training step calls the base for these rows only."""
@@ -281,7 +280,7 @@ class Feedback(Windows):
     @cached_property
     def informative(self) -> Tensor:
         """``(rows,)``: whether anything is revealed."""
-        return self.revealed.view(torch.uint8).amax(1).bool()  # far quicker than any(1)
+        return any_in_row(self.revealed)
 
     def errors(self, forecast: Tensor) -> Tensor:
         """``(rows, horizon)``: a forecast minus the actuals; 0 where they are not revealed."""

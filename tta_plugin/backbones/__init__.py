@@ -57,12 +57,14 @@ def _load(name: str) -> Any:
     if name == "seasonal-naive":
         return SeasonalNaive()
     if os.path.isdir(name):
-        marks, config_file = set(os.listdir(name)), Path(name, "config.json")
+        marks = set(os.listdir(name))
+        config_file = Path(name, "config.json")
     elif name.count("/") == 1 and not name.startswith((".", "/")):
         from huggingface_hub import hf_hub_download
 
         try:
-            marks, config_file = set(), Path(hf_hub_download(name, "config.json"))
+            marks = set()
+            config_file = Path(hf_hub_download(name, "config.json"))
         except (OSError, ValueError) as error:
             raise ValueError(f"{name!r} is neither a folder nor a model that the hub could serve.") from error
     else:

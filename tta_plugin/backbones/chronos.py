@@ -44,7 +44,8 @@ def wrap(pipeline: Any) -> Backbone:
 
 class _Pipeline(Backbone):
     def __init__(self, pipeline: Any) -> None:
-        self.pipeline, self.module = pipeline, pipeline.model
+        self.pipeline = pipeline
+        self.module = pipeline.model
         self.context_length = pipeline.model_context_length
         self.prediction_length = pipeline.model_prediction_length
         name = pipeline.inner_model.name_or_path
@@ -99,7 +100,9 @@ class _Quantiles(_Pipeline):
             return self._continued(model, past, future, window)
 
     def _continued(self, model: Any, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
-        blocks, count, horizon = [self._step(model, past, future, window)], len(DECILES), future.shape[1]
+        blocks = [self._step(model, past, future, window)]
+        count = len(DECILES)
+        horizon = future.shape[1]
         paths = past[:, None].expand(-1, count, -1)
         path_window = (window[:, None] * count + torch.arange(count, device=self.device)).flatten()
         while (done := sum(block.shape[-1] for block in blocks)) < horizon:
@@ -176,7 +179,8 @@ class Chronos3(Chronos2):
 
     def _upsampled(self, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
         """Short windows are forecast with each step repeated."""
-        pipeline, factor = self.pipeline, self.pipeline.upsampling_factor
+        pipeline = self.pipeline
+        factor = self.pipeline.upsampling_factor
         longest = min(pipeline.upsampling_max_history, pipeline.model_context_length // factor)
         too_long = sum_by(window, (has_begun(past).sum(1) > longest).long(), len(window))[window] > 0
         short = ~too_long & (factor * future.shape[1] <= pipeline.model_prediction_length)
@@ -191,7 +195,8 @@ class Chronos3(Chronos2):
 
 def _encoded_covariates(windows: Contexts, univariate: Tensor) -> Tensor:
     """``(windows, covariates, time + horizon)``, with labels as the pipeline encodes them."""
-    names, length = windows.catalog.covariates, windows.values.shape[1]
+    names = windows.catalog.covariates
+    length = windows.values.shape[1]
     covariates = windows.dynamic()
     labelled = [index for index, name in enumerate(names.dynamic) if name in names.categorical]
     for row, target in enumerate(windows.history(length).cpu().numpy() if labelled else ()):

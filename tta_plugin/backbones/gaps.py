@@ -29,7 +29,8 @@ def fill_gaps(values: Tensor) -> Tensor:
 def bridge_gaps(values: Tensor) -> Tensor:
     """Fill NaN along the line between its neighbours, and at the ends with the nearest value."""
     length = values.shape[-1]
-    before, after = _previous(values), length - 1 - _previous(values.flip(-1)).flip(-1)
+    before = _previous(values)
+    after = length - 1 - _previous(values.flip(-1)).flip(-1)
     share = (torch.arange(length, device=values.device) - before) / (after - before).clamp(min=1)
     known = values.nan_to_num()
     return known.gather(-1, before).lerp(known.gather(-1, after), share.to(values))

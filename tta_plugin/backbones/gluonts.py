@@ -42,7 +42,8 @@ class GluonTS(Backbone):
     batch_factor = 32  # it has batches of its own
 
     def __init__(self, predictor: Any, network: torch.nn.Module | None) -> None:
-        self.predictor, self.module = predictor, network
+        self.predictor = predictor
+        self.module = network
         self.prediction_length = predictor.prediction_length
         self._draws_samples = False
 
@@ -69,7 +70,8 @@ class GluonTS(Backbone):
         return Forecast.join([_read(forecast, contexts) for forecast in forecasts])
 
     def _entries(self, contexts: Contexts) -> list[dict[str, Any]]:
-        names, length = contexts.catalog.covariates, contexts.values.shape[1]
+        names = contexts.catalog.covariates
+        length = contexts.values.shape[1]
         values, dynamic, static = (
             part.detach().cpu().numpy().astype(np.float32)
             for part in (contexts.values, contexts.dynamic(), contexts.static())
@@ -79,10 +81,14 @@ class GluonTS(Backbone):
         )
         is_label = np.isin(names.static, names.categorical)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu().numpy()
-        keys, cutoffs, lengths = contexts.keys, contexts.times(), contexts.lengths.tolist()
-        entries, period = [], cache(contexts.catalog.grid.period)
+        keys = contexts.keys
+        cutoffs = contexts.times()
+        lengths = contexts.lengths.tolist()
+        entries = []
+        period = cache(contexts.catalog.grid.period)
         for row, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
-            (id, channel), shown = keys[row], slice(length - lengths[row], length)
+            (id, channel) = keys[row]
+            shown = slice(length - lengths[row], length)
             fields: dict[str, np.ndarray] = {
                 "past_feat_dynamic_real": dynamic[row, : len(names.past), shown],
                 "feat_dynamic_real": dynamic[row, len(names.past) :, shown.start :],

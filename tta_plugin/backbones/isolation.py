@@ -49,7 +49,8 @@ def evaluating(module: torch.nn.Module | None) -> Iterator[None]:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's, NumPy's and Python's global generators, and put them back afterwards."""
     on_gpu = [device] if device.type == "cuda" else []
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
     with torch.random.fork_rng(on_gpu):
         torch.default_generator.manual_seed(seed)
         for gpu in on_gpu:

@@ -7,7 +7,7 @@ from uni2ts.model.moirai import MoiraiForecast, MoiraiModule
 from uni2ts.model.moirai2 import Moirai2Forecast, Moirai2Module
 from uni2ts.model.moirai_moe import MoiraiMoEForecast, MoiraiMoEModule
 
-from ..covariates import Covariates
+from ..data.covariates import Covariates
 from . import unsupported
 from .gaps import fill_gaps, has_begun
 from .isolation import seeded, true_gradients, twin
@@ -51,7 +51,8 @@ class Moirai(Backbone):
         self.joint = settings.target_dim > 1
         self.channels = settings.target_dim if self.joint else None
         if configured:
-            self.context_length, self.prediction_length = model.past_length, settings.prediction_length
+            self.context_length = model.past_length
+            self.prediction_length = settings.prediction_length
 
     def forecast(self, contexts: Contexts) -> Forecast:
         self._require_covariates(contexts)
@@ -69,8 +70,11 @@ class Moirai(Backbone):
 
     def _forecast_alike(self, contexts: Contexts) -> Forecast:
         """Windows with equally many channels; a single one where samples are drawn."""
-        model, names = twin(self.model), contexts.catalog.covariates
-        length, horizon, channels = contexts.values.shape[1], contexts.horizon, int(contexts.channels[0])
+        model = twin(self.model)
+        names = contexts.catalog.covariates
+        length = contexts.values.shape[1]
+        horizon = contexts.horizon
+        channels = int(contexts.channels[0])
         if not self.stand_in and horizon > model.module.patch_size * model.module.num_predict_token:
             channels = 1  # Moirai 2 cannot unroll several channels
         selects_patch = model.hparams.get("patch_size") == "auto"
@@ -104,7 +108,8 @@ class Moirai(Backbone):
         seen = ~values.isnan()
         if self.stand_in:
             return [values.nan_to_num().mT, seen.mT]
-        begun, filled = has_begun(values), fill_gaps(values)
+        begun = has_begun(values)
+        filled = fill_gaps(values)
         mean_so_far = ((filled * begun).cumsum(-1) / begun.cumsum(-1).clamp(min=1)).roll(1, -1)
         return [filled.where(seen | ~begun, mean_so_far).mT, (seen | ~begun).mT]
 

@@ -13,7 +13,7 @@ from neuralforecast.models import HINT
 from torch import Tensor
 
 from ..arrays import interpolate
-from ..covariates import Covariates
+from ..data.covariates import Covariates
 from . import unsupported
 from .gaps import fill_gaps, has_begun, last_columns
 from .isolation import seeded, true_gradients, twin
@@ -72,7 +72,8 @@ class NeuralForecastModel(Backbone):
 
     def __init__(self, model: Any, preparation: Preparation) -> None:
         self.model = self.module = model
-        self.preparation, self.reads_history = preparation, bool(preparation.scalers)
+        self.preparation = preparation
+        self.reads_history = bool(preparation.scalers)
         self.context_length = self.length = (
             model.inference_input_size if model.RECURRENT else model.input_size
         )
@@ -91,7 +92,8 @@ class NeuralForecastModel(Backbone):
             self.batch_factor = 16
         loss = model.loss
         if getattr(loss, "distribution", None) == "ISQF":  # its mean is drawn, for the whole batch at once
-            self.two_sided, self.mixes = False, True
+            self.two_sided = False
+            self.mixes = True
         self.joint = model.MULTIVARIATE or self.mixes
         self.channels = model.n_series if model.MULTIVARIATE else None
         # A recurrent step averages the quantiles into one value.
@@ -107,7 +109,8 @@ class NeuralForecastModel(Backbone):
         if not self.joint:
             return self._forecast_together(contexts)
         order = self.preparation.order(contexts)
-        contexts, size = contexts[order], self.channels or model.valid_batch_size
+        contexts = contexts[order]
+        size = self.channels or model.valid_batch_size
         # The library's own batches, but never across cutoffs.
         place = torch.arange(len(order), device=order.device) - torch.searchsorted(
             contexts.window, contexts.window
@@ -120,10 +123,15 @@ class NeuralForecastModel(Backbone):
         return [weight for name, weight in self.model.state_dict().items() if "loss." not in name]
 
     def _forecast_together(self, contexts: Contexts) -> Forecast:
-        model, horizon = twin(self.model), contexts.horizon
-        model.input_size, model.predict_horizon, model.explain = self.length, model.h, False
+        model = twin(self.model)
+        horizon = contexts.horizon
+        model.input_size = self.length
+        model.predict_horizon = model.h
+        model.explain = False
         windows, restore = self._windows(contexts)
-        loss, quantiles, parameters = model.loss, None, list[tuple[Tensor, ...]]()
+        loss = model.loss
+        quantiles = None
+        parameters = list[tuple[Tensor, ...]]()
         if loss.is_distribution_output:
             _defer_sampling(loss, parameters)
         with seeded(model.random_seed, self.device), true_gradients(contexts.values):
@@ -159,7 +167,8 @@ class NeuralForecastModel(Backbone):
 
     def _windows(self, contexts: Contexts) -> tuple[dict[str, Any], Any]:
         """The library's batch, and the map from its units back to the data's."""
-        model, names = self.model, self.names
+        model = self.model
+        names = self.names
         values = last_columns(contexts.values, self.length)
         begun = has_begun(values)
         begun |= ~begun[:, -1:]
@@ -207,7 +216,9 @@ def _defer_sampling(loss: Any, parameters: list[tuple[Tensor, ...]]) -> None:
         mean = loss.distr_mean[..., None]
         return None, mean, mean
 
-    loss.sample, loss.return_params, loss.output_names = sample, False, ["", "-median"]
+    loss.sample = sample
+    loss.return_params = False
+    loss.output_names = ["", "-median"]
 
 
 def _by_row(output: Tensor) -> Tensor:

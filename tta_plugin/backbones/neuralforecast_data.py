@@ -9,7 +9,7 @@ import torch
 from coreforecast.grouped_array import GroupedArray
 from torch import Tensor
 
-from ..covariates import Covariates, label_code
+from ..data.covariates import Covariates, label_code
 from .protocol import Contexts
 
 
@@ -54,7 +54,8 @@ class Preparation:
 
     def static(self, contexts: Contexts, names: tuple[str, ...]) -> Tensor:
         """``(rows, covariates)``: as given with the data or, failing that, in training."""
-        given, trained = contexts.static(), getattr(self.dataset, "static_cols", None)
+        given = contexts.static()
+        trained = getattr(self.dataset, "static_cols", None)
         columns = [] if trained is None else list(trained)
         static = given.clone()
         for index, name in enumerate(names):
@@ -64,7 +65,8 @@ class Preparation:
                 scaler = self.static_scalers[name]
                 values = GroupedArray(given[:, index].float().cpu().numpy().copy(), np.array([0, len(given)]))
                 static[:, index] = torch.from_numpy(scaler.transform(values))
-            missing, place = given[:, index].isnan().cpu(), self._places(contexts)
+            missing = given[:, index].isnan().cpu()
+            place = self._places(contexts)
             for row in (missing & ((place < 0) | (name not in columns))).nonzero()[:1, 0].tolist():
                 raise ValueError(
                     f"The base needs the static covariate {name!r} of series {contexts.keys[row][0]!r}: "
@@ -86,7 +88,8 @@ class Preparation:
 
     def _statistics(self, contexts: Contexts, name: str) -> Tensor:
         """``(rows, 2)``: from training or, for a new series, from its history as in ``predict(df)``."""
-        scaler, place = self.scalers[name], self._places(contexts)
+        scaler = self.scalers[name]
+        place = self._places(contexts)
         statistics = torch.tensor(scaler.stats_)[place].double()
         if (place < 0).any():
             new = contexts[(place < 0).to(contexts.window.device)]

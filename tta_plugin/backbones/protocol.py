@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from ..arrays import runs, take_rows
-from ..covariates import Covariates
-from ..grid import Grid
-from ..keys import SeriesKey
+from ..data.covariates import Covariates
+from ..data.grid import Grid
+from ..data.panel import SeriesKey
 from .gaps import has_begun
 
 

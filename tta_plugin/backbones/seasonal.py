@@ -9,7 +9,8 @@ from .protocol import Backbone, Contexts, Forecast
 class SeasonalNaive(Backbone):
     """Repeats the latest value seen at each phase of the season."""
 
-    two_sided, batch_factor = True, 32
+    two_sided = True
+    batch_factor = 32
 
     def forecast(self, contexts: Contexts) -> Forecast:
         return Forecast(repeat_season(contexts.values, contexts.season, contexts.horizon))

@@ -42,17 +42,20 @@ class TimesFM(Backbone):
     def __init__(self, model: Any) -> None:
         self.network = self.module = model.model
         self.config = model.forecast_config or DEFAULT_CONFIG
-        self.context_length, self.prediction_length = self.config.max_context, self.config.max_horizon
+        self.context_length = self.config.max_context
+        self.prediction_length = self.config.max_horizon
 
     def forecast(self, contexts: Contexts) -> Forecast:
-        config, length = self.config, contexts.values.shape[1]
+        config = self.config
+        length = contexts.values.shape[1]
         values = last_columns(contexts.values, length + -length % self.network.p).to(self.device)
         seen = has_begun(values)
         seen[:, -1] = True
         values = bridge_gaps(values)
         loc, scale = (part[:, -1] for part in _running_statistics(values[:, None], seen[:, None]))
         if not config.normalize_inputs:
-            loc, scale = torch.zeros_like(loc), torch.ones_like(scale)
+            loc = torch.zeros_like(loc)
+            scale = torch.ones_like(scale)
         values = _standardise(values, loc, scale).float()
 
         quantiles = self._decode(values, seen, contexts.horizon)
@@ -72,10 +75,13 @@ class TimesFM(Backbone):
 
     def _decode(self, values: Tensor, seen: Tensor, horizon: int) -> Tensor:
         """``(2, rows, horizon, levels)``: the deciles of the point head and of the quantile head."""
-        network, blocks, spreads = twin(self.network), list[Tensor](), None
+        network = twin(self.network)
+        blocks = list[Tensor]()
+        spreads = None
         vars(network).pop("forward", None)  # one compiled by the library is bound to the user's module
         while network.o * len(blocks) < horizon:
-            patches, mask = values.unflatten(1, (-1, network.p)), seen.unflatten(1, (-1, network.p))
+            patches = values.unflatten(1, (-1, network.p))
+            mask = seen.unflatten(1, (-1, network.p))
             loc, scale = _running_statistics(patches, mask)
             (_, _, *heads), _ = network(_standardise(patches, loc, scale) * mask, ~mask)
             # Channel 0 is the mean, not a decile.

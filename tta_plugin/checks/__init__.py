@@ -10,8 +10,9 @@ or, one pytest case each::
         promise(Trial(MyAdapter()))
 """
 
-from .adapters import PROMISES, BrokenPromise, Trial, check_adapter
+from .adapters import PROMISES, check_adapter
 from .backbones import CONFORMANCE, BackboneTrial, check_backbone
+from .trial import BrokenPromise, Trial
 
 __all__ = [
     "CONFORMANCE",

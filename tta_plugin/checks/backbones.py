@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..backbones import Contexts
 from ..backbones.isolation import random_state
-from ..backbones.runner import Runner
 from ..backtesting import backtest
 from ..predictor import TTAPredictor
-from .adapters import TOLERANCE, BrokenPromise
+from ..stream.runner import Runner
+from .trial import TOLERANCE, BrokenPromise
 
 GRADIENT_TOLERANCE = 0.05
 STEP_SIZES = (3e-3, 1e-3, 1e-2, 3e-4)
@@ -24,7 +24,8 @@ STEP_SIZES = (3e-3, 1e-3, 1e-2, 3e-4)
 
 def sample_frame(series: int = 3, length: int = 160) -> pd.DataFrame:
     """Noisy hourly cycles of different sizes."""
-    random, times = np.random.default_rng(0), pd.date_range("2024-01-01", periods=length, freq="h")
+    random = np.random.default_rng(0)
+    times = pd.date_range("2024-01-01", periods=length, freq="h")
     cycles = np.sin(2 * np.pi * (np.arange(length) / 24 + random.random((series, 1))))
     values = (5 + cycles + 0.2 * random.normal(size=cycles.shape)) * np.arange(1, series + 1)[:, None]
     ids = np.repeat([f"s{index}" for index in range(series)], length)
@@ -87,11 +88,12 @@ class BackboneTrial:
         """The base, and its input for every series at each of these steps before the cutoff."""
         predictor = self.predictor(prediction_length=self.horizon).update(self.data if data is None else data)
         assert predictor._stream is not None
-        memory = predictor._stream.memory
-        slot = torch.arange(len(memory.roster), device=memory.device).repeat(len(steps_back))
-        back = slot.new_tensor(steps_back).repeat_interleave(len(memory.roster))
-        cutoff = memory.history["end"][slot] - self.horizon - back
-        return predictor._stream.base, memory.windows(slot, cutoff, cutoff).shown()
+        store = predictor._stream.store
+        slot = torch.arange(len(store.index), device=store.device).repeat(len(steps_back))
+        back = slot.new_tensor(steps_back).repeat_interleave(len(store.index))
+        cutoff = store.history["end"][slot] - self.horizon - back
+        base = predictor._stream.base
+        return base, base.contexts(store.windows(slot, cutoff, cutoff))
 
     def require_equal(self, found: Any, expected: Any, promise: str, tolerance: float = TOLERANCE) -> None:
         """Compare ``(series, ...)``."""
@@ -172,7 +174,8 @@ def cutoffs_do_not_mix(trial: BackboneTrial) -> None:
 def adapting_leaves_no_trace(trial: BackboneTrial) -> None:
     """After a backtest with DBCM, the user's model and the global state are as they were."""
     predictor = trial.predictor("dbcm", warmup=2, guard=False)
-    module, device = predictor._backbone.module, predictor._backbone.device
+    module = predictor._backbone.module
+    device = predictor._backbone.device
 
     def observe() -> dict[str, Any]:
         parts = {} if module is None else dict(module.named_modules())

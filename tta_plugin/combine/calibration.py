@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from ..arrays import between, bracket, interpolate
-from ..state import SharesConstants
 from .record import Blocks, Evidence, Record
 
 GRID = (0.1, 0.4, 0.7, 1.05, 1.5, 1.8, 2.2, 2.8, 4.0, 6.0, 12.0)
 HALF_LIFE = 24.0
-POOL_PRIOR, SERIES_PRIOR, SKEW_PRIOR = 8.0, 64.0, 200.0
+POOL_PRIOR = 8.0
+SERIES_PRIOR = 64.0
+SKEW_PRIOR = 200.0
 """In independent windows. A lopsided record is mostly a passing trend, so it is believed last."""
 
 
-class Calibration(SharesConstants):
+class Calibration:
     def __init__(self, blocks: Blocks, levels: tuple[float, ...]) -> None:
-        self.blocks, self.levels = blocks, torch.tensor(levels, device=blocks.ends.device)
+        self.blocks = blocks
+        self.levels = torch.tensor(levels, device=blocks.ends.device)
         self.knots = torch.special.ndtri(self.levels)
         above = (
             torch.cat([self.knots.new_tensor(GRID), self.knots[self.knots != 0].abs()])
@@ -29,7 +31,7 @@ class Calibration(SharesConstants):
         )
         self.nodes = torch.cat([-above.flip(0), above.new_zeros(1), above])
         self.record = Record(blocks, (len(self.nodes) + 1,), (HALF_LIFE,), (len(levels),))
-        self.record.state["pooled_fit"][:] = self.knots
+        self.record["pooled_fit"][:] = self.knots
 
     def apply(self, slot: Tensor, quantiles: Tensor) -> Tensor:
         """Calibrate sorted ``(rows, horizon, levels)``."""
@@ -38,20 +40,22 @@ class Calibration(SharesConstants):
 
     def note(self, evidence: Evidence, quantiles: Tensor) -> None:
         """Count each error's position among its uncalibrated ``(errors, levels)``."""
-        bins, weight = len(self.nodes) + 1, evidence.weight * (quantiles[:, -1] > quantiles[:, 0])
+        bins = len(self.nodes) + 1
+        weight = evidence.weight * (quantiles[:, -1] > quantiles[:, 0])
         position = interpolate(evidence.residual[:, None], quantiles, self.knots)[:, 0]
         # Each actual is shared between its two nearest bins, so that rounding moves nothing.
         place = interpolate(position, self.nodes, torch.arange(0.5, bins - 1, device=weight.device))
         place = place.nan_to_num_().clamp_(0, bins - 1.001)
-        lower, upper = place.long().add_(evidence.cell, alpha=bins), weight * place.frac()
+        lower = place.long().add_(evidence.cell, alpha=bins)
+        upper = weight * place.frac()
         counts = weight.new_zeros(*evidence.worth.shape, bins)
         counts.view(-1).index_add_(0, lower, weight - upper).index_add_(0, lower + 1, upper)
         self.record.add(evidence, counts, counts.sum(-1), evidence.worth > 0)
 
     def refit(self, slots: Tensor) -> None:
         record = self.record
-        pooled = _shares(record.state["pooled_sums"], torch.special.ndtr(self.nodes), POOL_PRIOR)
-        own = _shares(record.state["sums"].index_select(0, slots), pooled, SERIES_PRIOR)
+        pooled = _shares(record["pooled_sums"], torch.special.ndtr(self.nodes), POOL_PRIOR)
+        own = _shares(record["sums"].index_select(0, slots), pooled, SERIES_PRIOR)
         positions = self._positions(torch.cat([pooled[None], own]))
         record.store(positions[0], slots, positions[1:])
 
@@ -62,7 +66,8 @@ class Calibration(SharesConstants):
 def _shares(counts: Tensor, prior: Tensor, strength: float) -> Tensor:
     """The share of actuals below each node, from ``(..., 1, bins)``, shrunk towards ``prior``."""
     below = counts[..., 0, :].cumsum(-1)
-    below, total = below[..., :-1], below[..., -1:]
+    total = below[..., -1:]
+    below = below[..., :-1]
     shares = (below + strength * prior) / (total + strength)
     # The even part decides the central intervals' coverage; the odd part is skew and bias.
     even = (shares + 1 - shares.flip(-1)) / 2

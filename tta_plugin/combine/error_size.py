@@ -27,7 +27,7 @@ class ErrorSize:
     def refit(self, slots: Tensor) -> None:
         """Fit the deviation of a normal with the recent mean miss; 0 with no record."""
         record = self.record
-        sums = torch.cat([record.state["pooled_sums"][None], record.state["sums"][slots]])[:, :, 0]
+        sums = torch.cat([record["pooled_sums"][None], record["sums"][slots]])[:, :, 0]
         total, count = sums.permute(2, 1, 0)
         sizes = [total[0] / count[0].clamp(min=1e-9)]
         for block in range(1, len(total)):

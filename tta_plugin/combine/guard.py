@@ -17,13 +17,15 @@ import torch
 from torch import Tensor
 
 from ..arrays import sum_by, triangle
-from ..state import SharesConstants
 from .record import Blocks, Evidence, Record
 
 MEAN, MEDIAN, WIDTH = range(3)
-BASE, RECENT = -2, -1
-"""After the adapters come two more sources of width: the base, and the size of recent errors."""
-TARGET, COUNT = -2, -1
+WIDTH_SOURCES = ("base", "recent errors")
+BASE = -2
+RECENT = -1
+"""After the experts come these two more sources of width."""
+TARGET = -2
+COUNT = -1
 """After the sources, the sums have these two columns."""
 
 SLOW = 0
@@ -36,23 +38,29 @@ HALF_TRUST = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
 LARGEST_ERROR = 16.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
-ERRORS_PER_BATCH, SERIES_PER_BATCH = 8192, 1024
+ERRORS_PER_BATCH = 8192
+SERIES_PER_BATCH = 1024
 
 
-class Guard(SharesConstants):
-    def __init__(self, blocks: Blocks, adapters: int) -> None:
-        self.blocks, sources, device = blocks, adapters + 2, blocks.ends.device
+class Guard:
+    def __init__(self, blocks: Blocks, experts: tuple[str, ...]) -> None:
+        self.blocks = blocks
+        self.sources = (*experts, *WIDTH_SOURCES)
+        sources = len(self.sources)
+        device = blocks.ends.device
         self.halves = triangle(sources + 2, device)
         self.record = Record(blocks, (3, len(self.halves.row)), HALF_LIVES, (3, sources))
-        self.record.state["pooled_fit"][:, WIDTH, BASE] = 1
+        self.record["pooled_fit"][:, WIDTH, BASE] = 1
         self.coherence = Record(blocks, (3,), HALF_LIVES[:1], (), by_series=False)
         self.prior = torch.zeros(3, sources, dtype=torch.float64, device=device)
-        self.prior[:WIDTH, :adapters], self.prior[WIDTH, BASE] = 0.7 / max(adapters, 1), 1
+        self.prior[:WIDTH, :BASE] = 0.7 / max(len(experts), 1)
+        self.prior[WIDTH, BASE] = 1
         self.strengths = self.prior.new_tensor([POOL_PRIORS, SERIES_PRIORS])
 
     def note(self, evidence: Evidence, offers: Tensor, miss: Tensor, width: Tensor) -> None:
         """Score ``offers``, ``(errors, 3, sources)``, given the issued median's miss and the width."""
-        residual, size = evidence.residual, miss.abs()
+        residual = evidence.residual
+        size = miss.abs()
         typical = self._typical_error(evidence.slots).take(evidence.cell)
         expected = width.where(width > 0, typical).add_(typical, alpha=0.1)
         # Least squares on this is a Newton step on absolute error: only the side of the actual counts.
@@ -73,8 +81,10 @@ class Guard(SharesConstants):
 
     def note_coherence(self, evidence: Evidence, correction: Tensor) -> None:
         """Measure how far the leads of a block gain or lose together, on the windows that complete it."""
-        feedback, blocks = evidence.feedback, self.blocks
-        correction, residual = correction * feedback.revealed, feedback.residual
+        feedback = evidence.feedback
+        blocks = self.blocks
+        correction = correction * feedback.revealed
+        residual = feedback.residual
         products = torch.stack([correction * residual, correction.square(), residual.square()])
         together, corrected, missed = products @ blocks.averages
         worth = evidence.independence * feedback.fresh.index_select(1, blocks.ends - 1)
@@ -84,24 +94,25 @@ class Guard(SharesConstants):
 
     def refit(self, slots: Tensor) -> None:
         (pool_slow, pool_fast), (own_slow, own_fast) = self.strengths
-        slow_sums, fast_sums = self._unpacked(self.record.state["pooled_sums"]).unbind(1)
+        slow_sums, fast_sums = self._unpacked(self.record["pooled_sums"]).unbind(1)
         blocks = [self.prior]
         for sums in slow_sums:
-            blocks.append(_fit(sums, blocks[-1], pool_slow))
+            blocks.append(fit_weights(sums, blocks[-1], pool_slow))
         slow = torch.stack(blocks[1:])
-        fast = _fit(fast_sums, slow, pool_fast)
+        fast = fit_weights(fast_sums, slow, pool_fast)
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
         # Near leads gather evidence first and vouch, in part, for the later ones.
-        together, at_most, count = self.coherence.state["pooled_sums"][:, 0, :, None].unbind(1)
+        together, at_most, count = self.coherence["pooled_sums"][:, 0, :, None].unbind(1)
         coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
         proof = _significance(slow_sums, slow) / coherence
         for earlier, later in pairwise(proof):
             later.add_(earlier, alpha=0.5)
-        pooled, lately = fast * _trust(proof), fast - slow
+        pooled = fast * _trust(proof)
+        lately = fast - slow
         for part in slots.split(SERIES_PER_BATCH):
-            slow_sums, fast_sums = self._unpacked(self.record.state["sums"].index_select(0, part)).unbind(2)
-            weights = _fit(fast_sums, _fit(slow_sums, slow, own_slow) + lately, own_fast)
+            slow_sums, fast_sums = self._unpacked(self.record["sums"].index_select(0, part)).unbind(2)
+            weights = fit_weights(fast_sums, fit_weights(slow_sums, slow, own_slow) + lately, own_fast)
             own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
             self.record.store(pooled, part, weights * _trust(own_proof))
 
@@ -110,8 +121,8 @@ class Guard(SharesConstants):
 
     def _typical_error(self, slots: Tensor) -> Tensor:
         """``(series, blocks)``: the base's root mean squared error; the pool's, for a new series."""
-        own = self.record.state["sums"][slots, :, SLOW, MEAN, -3:]
-        square, _, count = self.record.state["pooled_sums"][:, SLOW, MEAN, -3:].unbind(1)
+        own = self.record["sums"][slots, :, SLOW, MEAN, -3:]
+        square, _, count = self.record["pooled_sums"][:, SLOW, MEAN, -3:].unbind(1)
         return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
 
 
@@ -136,24 +147,25 @@ def _trust(significance: Tensor) -> Tensor:
     return trust.unsqueeze(-1)
 
 
-def _fit(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
+def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
     """Constrained least squares, ``(..., 3, sources)``, with a prior worth ``strength`` windows."""
     ridge = (_gain_and_noise(sums, prior)[1] * strength).unsqueeze(-1)
-    gram, cross = sums[..., :TARGET, :TARGET], sums[..., TARGET, :TARGET].addcmul(ridge, prior)
+    gram = sums[..., :TARGET, :TARGET]
+    cross = sums[..., TARGET, :TARGET].addcmul(ridge, prior)
     limit = _limits(sums.device)
     # Each broken constraint becomes a steep penalty, until the set of them settles.
     # The prior's set is tried first.
     wall = gram.diagonal(0, -1, -2).sum(-1, keepdim=True).add_(ridge, alpha=prior.shape[-1]).mul_(1e6)
-    negative, excess = (
-        (prior <= 0).expand_as(cross),
-        (prior.sum(-1, keepdim=True) > limit - 1e-9).expand_as(wall),
-    )
+    negative = (prior <= 0).expand_as(cross)
+    excess = (prior.sum(-1, keepdim=True) > limit - 1e-9).expand_as(wall)
     for _ in range(2 * prior.shape[-1]):
         ceiling = wall * excess
         walled = gram + ceiling.unsqueeze(-1)
         walled.diagonal(0, -1, -2).add_(ridge).addcmul_(wall, negative)
-        weights, before = torch.linalg.solve_ex(walled, cross + ceiling)[0], (negative, excess)
-        negative, excess = weights <= 0, weights.sum(-1, keepdim=True) > limit
+        weights = torch.linalg.solve_ex(walled, cross + ceiling)[0]
+        before = (negative, excess)
+        negative = weights <= 0
+        excess = weights.sum(-1, keepdim=True) > limit
         if torch.equal(negative, before[0]) and torch.equal(excess, before[1]):
             break
     weights.clamp_(min=0)

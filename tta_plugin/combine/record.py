@@ -7,13 +7,13 @@ from torch import Tensor
 
 from ..adapters import Feedback
 from ..arrays import sum_by
-from ..state import SharesConstants, State
+from ..state import State
 
 BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 """Where the blocks of leads end, as shares of the horizon."""
 
 
-class Blocks(SharesConstants):
+class Blocks:
     def __init__(self, horizon: int, device: torch.device) -> None:
         self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in BLOCK_ENDS}), device=device)
         self.lengths = self.ends.diff(prepend=self.ends.new_zeros(1))
@@ -38,7 +38,8 @@ class Evidence:
     """
 
     def __init__(self, feedback: Feedback, blocks: Blocks, peers: int) -> None:
-        self.feedback, self.blocks = feedback, blocks
+        self.feedback = feedback
+        self.blocks = blocks
         self.slots, self.series = feedback.slot.unique(return_inverse=True)
         self.share = len(self.slots) / peers
         self.independence = (feedback.gap[:, None] / blocks.ends).clamp_(max=1)
@@ -57,7 +58,7 @@ class Evidence:
         )
 
 
-class Record(SharesConstants):
+class Record(State):
     """Sums of one shape, kept with several memories. Old sums fade as evidence arrives, not as time passes.
 
     Series move together, so in the pool ``n`` of them count ``sqrt(n)`` times as much as one.
@@ -72,29 +73,30 @@ class Record(SharesConstants):
         by_series: bool = True,
     ) -> None:
         self.rates = -1 / torch.tensor(half_lives, device=blocks.ends.device).view(-1, *[1] * len(shape))
-        sums, fit = torch.zeros(len(blocks), len(half_lives), *shape), torch.zeros((len(blocks), *fitted))
+        sums = torch.zeros(len(blocks), len(half_lives), *shape)
+        fit = torch.zeros((len(blocks), *fitted))
         own = {"sums": sums, "fit": fit, "is_fitted": torch.tensor(False)} if by_series else {}
-        self.state = State({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own).to(
-            self.rates.device
-        )
+        super().__init__({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own)
+        self.to(self.rates.device)
 
     def add(self, evidence: Evidence, sums: Tensor, worth: Tensor, present: Tensor | None = None) -> None:
         """Add ``(series, blocks, ...)``. The cells ``present`` are by default those with any ``worth``."""
-        shape, sums = (*worth.shape, *[1] * self.rates.ndim), sums[:, :, None]
+        shape = (*worth.shape, *[1] * self.rates.ndim)
+        sums = sums[:, :, None]
         keep = (worth.view(shape) * self.rates).exp2_()
-        if "sums" in self.state.arrays:
-            own = self.state["sums"]
+        if "sums" in self:
+            own = self["sums"]
             own.index_copy_(0, evidence.slots, torch.addcmul(sums, own.index_select(0, evidence.slots), keep))
         count = (worth > 0 if present is None else present).view(shape).sum(0).clamp_(min=1)
         kept = ((keep - 1).sum(0) / count + 1) ** evidence.share
-        self.state["pooled_sums"].mul_(kept).addcmul_(sums.sum(0), (evidence.share / count).sqrt_())
+        self["pooled_sums"].mul_(kept).addcmul_(sums.sum(0), (evidence.share / count).sqrt_())
 
     def store(self, pooled: Tensor, slots: Tensor, own: Tensor) -> None:
-        self.state["pooled_fit"].copy_(pooled)
-        self.state["fit"].index_copy_(0, slots, own.float())
-        self.state["is_fitted"].index_fill_(0, slots, True)
+        self["pooled_fit"].copy_(pooled)
+        self["fit"].index_copy_(0, slots, own.float())
+        self["is_fitted"].index_fill_(0, slots, True)
 
     def fit(self, slot: Tensor) -> Tensor:
         """``(rows, blocks, ...)``: what was last stored for these series, or else the pooled fit."""
-        own, fitted = (self.state[name].index_select(0, slot) for name in ("fit", "is_fitted"))
-        return own.where(fitted.view(-1, *[1] * (own.ndim - 1)), self.state["pooled_fit"])
+        own, fitted = (self.peek(name).index_select(0, slot) for name in ("fit", "is_fitted"))
+        return own.where(fitted.view(-1, *[1] * (own.ndim - 1)), self.peek("pooled_fit"))

@@ -71,7 +71,7 @@ class ChannelAnalysis:
         """A matplotlib figure: the variance explained, and each signal's first direction."""
         from .plots import channel_spaces
 
-        return channel_spaces(self)
+        return channel_spaces(self.spaces)
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.3g}".format)
@@ -81,8 +81,10 @@ def drift_descriptors(values: np.ndarray, length: int = 96, period: int = 24) ->
     """Two families of ``(channels, windows, features)``, from standardised ``(channels, time)``."""
     windows = np.lib.stride_tricks.sliding_window_view(values, length, axis=1)
     mean = windows.mean(-1)
-    centred, ramp = windows - mean[..., None], np.linspace(-0.5, 0.5, length)
-    energy, power = np.square(centred).sum(-1), np.abs(np.fft.rfft(centred)[..., 1:]) ** 2
+    centred = windows - mean[..., None]
+    ramp = np.linspace(-0.5, 0.5, length)
+    energy = np.square(centred).sum(-1)
+    power = np.abs(np.fft.rfft(centred)[..., 1:]) ** 2
     bands = [np.log(band.sum(-1) + EPSILON) for band in np.array_split(power, 3, -1)]
     lags = [lag for lag in (1, period, 2 * period) if lag < length]
     echoes = [(centred[..., lag:] * centred[..., :-lag]).sum(-1) / (energy + EPSILON) for lag in lags]

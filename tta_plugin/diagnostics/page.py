@@ -11,14 +11,14 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .plots import PICTURES, forecasts
-from .result import ADAPTED, BASE, NAIVE, BacktestResult
+from .summary import ADAPTED, BASE, NAIVE, BacktestScores
 from .wording import table_html
 
 LISTED_SERIES = 15
 """At each end of the ranking."""
 
 
-def render(result: BacktestResult) -> str:
+def render(result: BacktestScores) -> str:
     table = result.by_series
     ranked = pd.concat([table["gain"], table.xs("mse", axis=1, level=1)[[BASE, ADAPTED, NAIVE]]], axis=1)
     ranked = ranked.dropna(subset=BASE).sort_values("gain", ascending=False).rename_axis(None)
@@ -41,9 +41,10 @@ def render(result: BacktestResult) -> str:
     )
 
 
-def _picture(title: str, result: BacktestResult) -> str:
+def _picture(title: str, result: BacktestScores) -> str:
     """An SVG in base64. Its text stays text, so the browser finds a font for any name."""
-    draw, file = PICTURES[title], io.BytesIO()
+    draw = PICTURES[title]
+    file = io.BytesIO()
     figure = Figure((10.4, 3) if draw is forecasts else (5.2, 3.1), layout="constrained")
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore", category=UserWarning):
         draw(figure, result)

@@ -1,6 +1,6 @@
 """The pictures of a backtest. Each is drawn into a matplotlib figure or subfigure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import matplotlib.dates
@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .channels import ChannelAnalysis
-from .result import ADAPTED, BASE, NAIVE, BacktestResult
+from .summary import ADAPTED, BASE, NAIVE, BacktestScores
 from .wording import percent_gain
 
-GREY, BLUE, RED, INK = "#8a8f98", "#1f6feb", "#cf222e", "#24292f"
+GREY = "#8a8f98"
+BLUE = "#1f6feb"
+RED = "#cf222e"
+INK = "#24292f"
 OTHERS = ("#1a7f37", "#bf8700", "#8250df", "#bc4c00", "#1b7c83", "#bf3989")
 NAMED_SERIES = 25
 GAIN = "Gain in MSE, %"
 
 
-def forecasts(figure: Any, result: BacktestResult) -> None:
+def forecasts(figure: Any, result: BacktestScores) -> None:
     """The last forecast of the series with the best, the middle and the worst gain, with 80% intervals."""
     gains = result.by_series["gain"].reset_index(drop=True)
     scored = result.by_series[BASE, "mse"].notna().to_numpy()
@@ -43,28 +45,28 @@ def forecasts(figure: Any, result: BacktestResult) -> None:
     figure.axes[0].legend(frameon=False, fontsize=8)
 
 
-def cumulative_gain(figure: Any, result: BacktestResult) -> None:
+def cumulative_gain(figure: Any, result: BacktestScores) -> None:
     """The gain over all forecasts up to each cutoff."""
-    (axes,), totals = _axes(figure), result.by_cutoff.cumsum()
+    (axes,) = _axes(figure)
+    totals = result.by_cutoff.cumsum()
     for name, colour in _runs(result):
         axes.plot(percent_gain(totals[name], totals[BASE]), color=colour, label=name, marker=_marker(totals))
     _finish(axes, "Cutoff", GAIN, totals.index)
 
 
-def gain_by_lead(figure: Any, result: BacktestResult) -> None:
+def gain_by_lead(figure: Any, result: BacktestScores) -> None:
     """The gain at each step ahead."""
-    (axes,), errors = _axes(figure), result.by_lead.xs("mse", axis=1, level=1)
+    (axes,) = _axes(figure)
+    errors = result.by_lead.xs("mse", axis=1, level=1)
     for name, colour in _runs(result):
         axes.plot(percent_gain(errors[name], errors[BASE]), color=colour, label=name, marker=_marker(errors))
     _finish(axes, "Steps ahead", GAIN)
 
 
-def gain_by_series(figure: Any, result: BacktestResult) -> None:
+def gain_by_series(figure: Any, result: BacktestScores) -> None:
     """Each series' gain, from the best to the worst. Losses beyond 100% are cut off."""
-    (axes,), gains = (
-        _axes(figure),
-        result.by_series["gain"].dropna().clip(lower=-100).sort_values(ascending=False),
-    )
+    (axes,) = _axes(figure)
+    gains = result.by_series["gain"].dropna().clip(lower=-100).sort_values(ascending=False)
     place = np.arange(len(gains))
     if len(gains) <= NAMED_SERIES:
         axes.bar(place, gains, color=np.where(gains < 0, RED, BLUE))
@@ -83,9 +85,10 @@ def gain_by_series(figure: Any, result: BacktestResult) -> None:
     _finish(axes, "" if len(gains) <= NAMED_SERIES else "Series, by rank", GAIN)
 
 
-def weights(figure: Any, result: BacktestResult) -> None:
+def weights(figure: Any, result: BacktestScores) -> None:
     """The share of each adapter in the mean, as the guard set it."""
-    (axes,), table = _axes(figure), result.weights
+    (axes,) = _axes(figure)
+    table = result.weights
     colours = [*np.resize([BLUE, *OTHERS], table.shape[1] - 1), "#d0d7de"]
     if len(table) > 1:
         axes.stackplot(table.index, table.T, labels=table.columns, colors=colours, alpha=0.85, step="post")
@@ -96,9 +99,10 @@ def weights(figure: Any, result: BacktestResult) -> None:
         _finish(axes, "", "Weight")
 
 
-def calibration(figure: Any, result: BacktestResult) -> None:
+def calibration(figure: Any, result: BacktestScores) -> None:
     """How often the actual lay at or below each quantile. A calibrated forecast follows the diagonal."""
-    (axes,), table = _axes(figure), result.calibration
+    (axes,) = _axes(figure)
+    table = result.calibration
     axes.plot([0, 1], [0, 1], color=INK, lw=0.6, ls=":")
     for name, colour in [(BASE, GREY), *_runs(result)]:
         if table[name].notna().any():
@@ -106,7 +110,7 @@ def calibration(figure: Any, result: BacktestResult) -> None:
     _finish(axes, "Quantile level", "Share of actuals")
 
 
-PICTURES: dict[str, Callable[[Any, BacktestResult], None]] = {
+PICTURES: dict[str, Callable[[Any, BacktestScores], None]] = {
     "Forecasts": forecasts,
     "Cumulative gain": cumulative_gain,
     "Gain by lead": gain_by_lead,
@@ -116,7 +120,7 @@ PICTURES: dict[str, Callable[[Any, BacktestResult], None]] = {
 }
 
 
-def overview(result: BacktestResult) -> Figure:
+def overview(result: BacktestScores) -> Figure:
     from matplotlib import pyplot
 
     figure = pyplot.figure(figsize=(13, 10), layout="constrained")
@@ -130,13 +134,15 @@ def overview(result: BacktestResult) -> Figure:
     return figure
 
 
-def channel_spaces(analysis: ChannelAnalysis) -> Figure:
+def channel_spaces(spaces: Mapping[str, Any]) -> Figure:
+    """Of named ``ChannelSpace``s."""
     from matplotlib import pyplot
 
     figure = pyplot.figure(figsize=(10, 3.5), layout="constrained")
     explained, leading = _axes(figure, 2)
-    for name, space in analysis.spaces.items():
-        first, count = space.directions[:, 0], np.arange(1, len(space.shares) + 1)
+    for name, space in spaces.items():
+        first = space.directions[:, 0]
+        count = np.arange(1, len(space.shares) + 1)
         explained.plot(count, space.shares, label=name, marker=_marker(count))
         leading.plot(count, first * np.sign(first[np.abs(first).argmax()]), marker=_marker(count))
     _finish(explained, "Directions", "Variance explained")
@@ -151,7 +157,7 @@ def _axes(figure: Any, count: int = 1) -> list[Any]:
     return row
 
 
-def _runs(result: BacktestResult) -> list[tuple[str, str]]:
+def _runs(result: BacktestScores) -> list[tuple[str, str]]:
     names = [name for name in result.summary.index if name not in (BASE, NAIVE)]
     return list(zip(names, np.resize([BLUE, *OTHERS], len(names)), strict=True))
 

@@ -6,46 +6,50 @@ import torch
 from torch import Tensor
 
 from ..arrays import VALUES_PER_BATCH
+from ..data.panel import Panel
 from ..scores import COUNT, SQUARED, TERMS, Scorer
-from ..stream.feed import Feed
 
 
 class Truth:
-    """The actuals of a feed's requests."""
+    """The actuals of a panel's requests."""
 
-    def __init__(self, feed: Feed, season: int) -> None:
-        self.feed, self.requests = feed, feed.requests
-        rows = np.arange(len(feed.step))
-        change = pd.Series(np.abs(feed.value - self._at(feed.series, feed.step - season, rows - season)))
+    def __init__(self, panel: Panel, season: int) -> None:
+        self.panel = panel
+        self.requests = panel.requests
+        rows = np.arange(len(panel.step))
+        change = pd.Series(np.abs(panel.value - self._at(panel.series, panel.step - season, rows - season)))
         total, count = (
-            part.groupby(feed.series).cumsum().to_numpy() for part in (change.fillna(0), change.notna())
+            part.groupby(panel.series).cumsum().to_numpy() for part in (change.fillna(0), change.notna())
         )
-        last = feed.requests.end - 1
+        last = panel.requests.end - 1
         self.seasonal_error = total[last] / np.maximum(count[last], 1)
         """For each request, the mean absolute change over one season in the history up to its cutoff."""
 
     def around(self, rows: np.ndarray | slice, first: int, last: int) -> np.ndarray:
         """``(requests, steps)``: the values from ``first`` to ``last`` steps after each cutoff, or NaN."""
-        asked, leads = self.requests[rows], np.arange(first, last + 1)
+        asked = self.requests[rows]
+        leads = np.arange(first, last + 1)
         return self._at(asked.series[:, None], asked.cutoff[:, None] + leads, asked.end[:, None] - 1 + leads)
 
     def _at(self, series: np.ndarray, step: np.ndarray, row: np.ndarray) -> np.ndarray:
         """``row`` is where each value lies if its series has no absent rows nearby."""
-        feed = self.feed
-        begin, end = feed.offsets[series], feed.offsets[series + 1]
+        panel = self.panel
+        begin = panel.offsets[series]
+        end = panel.offsets[series + 1]
         row = row.clip(begin, end - 1)
-        if (wrong := feed.step[row] != step).any():
-            row[wrong] = feed.rows_through(np.broadcast_to(series, step.shape)[wrong], step[wrong]) - 1
-            return np.where((row >= begin) & (feed.step[row] == step), feed.value[row], np.nan)
-        return feed.value[row]
+        if (wrong := panel.step[row] != step).any():
+            row[wrong] = panel.rows_through(np.broadcast_to(series, step.shape)[wrong], step[wrong]) - 1
+            return np.where((row >= begin) & (panel.step[row] == step), panel.value[row], np.nan)
+        return panel.value[row]
 
 
 class Scoreboard:
     """One forecaster's sums of ``scores.TERMS``."""
 
     def __init__(self, scorer: Scorer, truth: Truth, horizon: int) -> None:
-        self.scorer, self.truth = scorer, truth
-        self.by_series = np.zeros((len(truth.feed.keys), len(TERMS)))
+        self.scorer = scorer
+        self.truth = truth
+        self.by_series = np.zeros((len(truth.panel.keys), len(TERMS)))
         self.by_lead = np.zeros((horizon, len(TERMS)))
         self.by_window = np.zeros((len(truth.requests), 2))
         """The count and the squared error."""

@@ -8,7 +8,8 @@ def add_shifts(values: np.ndarray, intensity: float = 1.0, seed: int = 0) -> np.
 
     All but the noise start from zero, so pass only the test period.
     """
-    random, (channels, length) = np.random.default_rng(seed), values.shape
+    random = np.random.default_rng(seed)
+    (channels, length) = values.shape
     time = np.arange(length)
 
     def draw(low: float, high: float, count: int) -> np.ndarray:

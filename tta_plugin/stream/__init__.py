@@ -1,1 +1,1 @@
-"""Series and their clocks, pending forecasts, and the one loop."""
+"""The loop, and all that it keeps between calls. Start reading at ``loop.py``."""

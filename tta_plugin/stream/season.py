@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-WINDOW, LONGEST, REPEATS = 4096, 512, 6
+WINDOW = 4096
+LONGEST = 512
+REPEATS = 6
 
 
 def find_season(values: Tensor, usual: int) -> Tensor:
@@ -13,7 +15,8 @@ def find_season(values: Tensor, usual: int) -> Tensor:
     another lag, repeated often enough, dips deeply and to half of what the usual one does.
     """
     values = values[:, -WINDOW:]
-    known, values = (~values.isnan()).to(values), values.nan_to_num()
+    known = (~values.isnan()).to(values)
+    values = values.nan_to_num()
     lags = torch.arange(max(LONGEST, usual) + 2, device=values.device)
     size = 1 << (values.shape[1] + len(lags)).bit_length()
     x, square, mask = (torch.fft.rfft(part, size) for part in (values, values.square(), known))

@@ -1,0 +1,1 @@
+"""The published adapters that are small networks."""

@@ -1,0 +1,1 @@
+"""The published adapters that search a library of past windows."""

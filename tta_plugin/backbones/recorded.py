@@ -1,0 +1,160 @@
+"""Forecasts that were made elsewhere, as a base."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..arrays import first_true, ranges
+from ..data.frames import Columns
+from ..data.grid import Grid
+from ..data.panel import SeriesKey
+from ..data.tables import (
+    find_column,
+    missing_column,
+    read_numbers,
+    read_times,
+    require_filled,
+    some,
+    to_pandas,
+)
+from .protocol import Backbone, Contexts, Forecast
+
+_QUANTILE = re.compile(
+    r"(?P<model>.*?)(?:-(?P<side>lo|hi)-(?P<width>\d+(?:\.\d+)?)|-q-(?P<percent>\d+(?:\.\d+)?)"
+    r"|(?:^|_ql)(?P<level>0\.\d+)|-median)"
+)
+_POINTS = ("mean", "predictions")
+"""The point forecast beside columns such as ``"0.1"``."""
+
+
+class Recorded(Backbone):
+    """A long frame of id, time, ``cutoff`` and forecast columns. Its actuals are never read.
+
+    With no ``cutoff`` column, each series has one forecast, made one step before its first row.
+    With no frame at all, every forecast has to be handed in.
+    """
+
+    fixed_horizon = True
+    reads_context = False
+    batch_factor = 32
+
+    def __init__(self, table: Any, columns: Columns, model: str | None) -> None:
+        self._places: dict[SeriesKey, int] = {}
+        self._grid: Grid | None = None
+        self._series = np.empty(0, np.int64)
+        self._values = np.empty((0, 1))
+        if table is None:
+            return
+        df = to_pandas(table)
+        id = _required(df, "id_column", columns.id)
+        time = _required(df, "timestamp_column", columns.time)
+        if df.empty:
+            raise ValueError("The frame of recorded forecasts is empty.")
+        others = {id, time, "cutoff", "channel", "status", "target_name", "y", "target", columns.target}
+        point, quantiles = _forecast_columns([name for name in df.columns if name not in others], model)
+        self.levels = tuple(quantiles) if len(quantiles) > 1 else ()
+        self._values = np.stack(
+            [read_numbers(df[name]) for name in [point, *map(quantiles.get, self.levels)]], 1
+        )
+        keys = require_filled(df[id]), df.get("channel", pd.Series(-1, df.index))
+        self._series, found = pd.MultiIndex.from_arrays(keys).factorize()
+        self._places = {
+            SeriesKey(id, None if channel < 0 else channel): at for at, (id, channel) in enumerate(found)
+        }
+        self._times = read_times(df[time])
+        self._cutoffs = read_times(df["cutoff"]) if "cutoff" in df else None
+        windows = [self._series] if self._cutoffs is None else [self._series, self._cutoffs]
+        self.prediction_length = int(pd.Series(self._series).groupby(windows).size().max())
+
+    def cutoffs(self, keys: Sequence[SeriesKey], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+        index, _ = self._index(grid)
+        series = index.get_level_values(0).to_numpy()
+        place = self._find(keys)
+        begin, end = (np.searchsorted(series, place, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        owner, rows = ranges(begin, end - begin)
+        return owner, index.get_level_values(1).to_numpy(np.int64)[rows]
+
+    def forecast(self, contexts: Contexts) -> Forecast:
+        grid = contexts.catalog.grid
+        keys = contexts.keys
+        (index, table) = self._index(grid)
+        places = self._find(keys)
+        rows = index.get_indexer(pd.MultiIndex.from_arrays([places, contexts.cutoff.cpu().numpy()]))
+        if self._places and grid.unit != "M":  # a month's first and last day both stand for it
+            rows[self._phases[places] != contexts.phase.cpu().numpy()] = -1
+        if (row := first_true(rows < 0)) is not None:
+            raise ValueError(
+                f"No forecast of series {keys[row][0]!r} from the cutoff "
+                f"{contexts[row : row + 1].times()[0]} is recorded. Hand it in with predict_df(df, "
+                "base_forecast=...)."
+            )
+        values = torch.from_numpy(table[rows, : contexts.horizon])
+        return Forecast(values[..., 0], values[..., 1:] if self.levels else None)
+
+    def _find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
+        return np.array([self._places.get(key, -1) for key in keys], np.int64)
+
+    def _index(self, grid: Grid) -> tuple[pd.MultiIndex, np.ndarray]:
+        """Each window's series and cutoff, sorted, and the forecasts: ``(windows, horizon, columns)``."""
+        if not self._places:
+            return pd.MultiIndex.from_arrays([self._series, self._series]), self._values
+        if grid != self._grid:
+            step, phase = grid.locate(self._times)
+            self._phases = phase[np.unique(self._series, return_index=True)[1]]
+            if self._cutoffs is None:
+                cutoff = pd.Series(step).groupby(self._series).transform("min").to_numpy() - 1
+            else:
+                cutoff = grid.locate(self._cutoffs)[0]
+            window, index = pd.MultiIndex.from_arrays([self._series, cutoff]).factorize(sort=True)
+            lead = step - cutoff - 1
+            horizon = self.prediction_length or 0
+            wrong = (lead < 0) | (lead >= horizon) | pd.Series(window * horizon + lead).duplicated()
+            if (row := first_true(wrong)) is not None:
+                raise ValueError(
+                    f"The recorded forecast of series {list(self._places)[self._series[row]][0]!r} for "
+                    f"{self._times[row]} comes twice, or is not among the {horizon} steps of {grid} after "
+                    "its cutoff, the last time that was observed."
+                )
+            table = np.full((len(index), horizon, self._values.shape[1]), np.nan)
+            table[window, lead] = self._values
+            self._grid = grid
+            self._indexed = (index, table)
+        return self._indexed
+
+
+def _required(df: pd.DataFrame, argument: str, name: Hashable | None) -> Hashable:
+    found = name if name in df.columns else find_column(df, argument, None)
+    if found is None:
+        raise missing_column(df, argument, name)
+    return found
+
+
+def _forecast_columns(names: list[Any], model: str | None) -> tuple[Any, dict[float, Any]]:
+    """One model's point column, and its columns by ascending level."""
+    points: dict[str, Any] = {}
+    quantiles: dict[str, dict[float, Any]] = {}
+    for name in names:
+        if match := _QUANTILE.fullmatch(str(name)):
+            quantiles.setdefault(match["model"] or "mean", {})[round(_level(match), 6)] = name
+        else:
+            points["mean" if name in _POINTS else str(name)] = name
+    models = list(dict.fromkeys([*points, *quantiles]))
+    if model is None and (len(models) == 1 or "mean" in models):
+        model = "mean" if "mean" in models else models[0]
+    if model not in models:
+        raise ValueError(f"Choose one of the recorded models {some(models)} with model=...")
+    levels = quantiles.get(model, {})
+    point = points.get(model, levels.get(0.5))
+    if point is None:
+        raise ValueError(f"The recorded model {model!r} has neither a point forecast nor a median.")
+    return point, dict(sorted(({0.5: point} | levels).items()))
+
+
+def _level(match: re.Match[str]) -> float:
+    if match["side"]:
+        return 0.5 + float(match["width"]) / (-200 if match["side"] == "lo" else 200)
+    return float(match["percent"]) / 100 if match["percent"] else float(match["level"] or 0.5)

@@ -1,0 +1,1 @@
+"""Frames, GluonTS entries and files, read into one form: the panel."""

@@ -1,0 +1,180 @@
+"""Long and wide frames, pandas or polars, to a panel."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import first_true
+from .covariates import Covariates, CovariateValues, Releases, label_code
+from .panel import Panel, SeriesKey
+from .placing import UNKNOWN, Placed, Placing
+from .tables import (
+    Layout,
+    find_column,
+    holds_times,
+    missing_column,
+    read_numbers,
+    read_times,
+    require_filled,
+    some,
+    to_pandas,
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named."""
+
+    id: Hashable | None = None
+    time: Hashable | None = None
+    target: Hashable | None = None
+    covariates: tuple[str, ...] = ()
+
+
+class Frame:
+    """A frame, read once into a panel. One with no id column is wide: a column per series.
+
+    ``future`` is a frame of the same kind with the covariates of the steps ahead.
+    """
+
+    def __init__(self, table: Any, columns: Columns, rules: Placing, future: Any = None) -> None:
+        self.df = df = to_pandas(table)
+        id_column = find_column(df, "id_column", columns.id)
+        target = find_column(df, "target_column", columns.target)
+        time = time_column(df, columns.time)
+        self.wide = id_column is None
+        if self.wide:
+            others = [name for name in df.columns if name != time and name not in columns.covariates]
+            targets = others if columns.target is None else [target]
+            if not targets:
+                raise missing_column(df, "target_column")
+            id_name, target = ("item_id", "target") if time == "timestamp" else ("unique_id", "y")
+            ids = pd.Series(targets, name=id_name)
+            values = np.concatenate([_series_column(df[name]) for name in targets])
+        elif target is None:
+            raise missing_column(df, "target_column")
+        else:
+            ids = df[id_column]
+            targets = [target]
+            values = read_numbers(df[target])
+        self.layout = Layout.of(table, ids, df[time], target)
+        self.spare = [name for name in df.columns if name not in {id_column, time, *targets}]
+        codes, found = (None, ids) if self.wide else pd.factorize(require_filled(ids))
+        self.ids: list[Hashable] = targets if self.wide else found.tolist()
+        self.rows = self._place(df, rules, self.ids, codes)
+        self.grid = self.rows.grid
+        values = self.rows.take(values, ", or name the column of series ids with id_column=..." * self.wide)
+        keys = [SeriesKey(id) for id in self.ids]
+        self.panel = Panel.of_rows(keys, self.rows.phase, self.rows.counts, self.rows.step, values)
+        self.future = None if future is None else to_pandas(future)
+
+    def offered(self) -> Covariates:
+        """Its further columns; those that the future frame has too are known ahead."""
+        ahead = () if self.future is None else self.future.columns
+        usable = [name for name in self.spare if isinstance(name, str) and not holds_times(self.df[name])]
+        return Covariates(
+            tuple(name for name in usable if name not in ahead),
+            tuple(name for name in usable if name in ahead),
+            categorical=tuple(name for name in usable if _holds_labels(self.df[name])),
+        )
+
+    def supplied(self, names: Covariates, horizon: int) -> Panel:
+        """The panel, with these covariates."""
+        if not (names.dynamic or names.static):
+            return self.panel
+        if (absent := [name for name in names.dynamic if name not in self.df.columns]) and len(self.df):
+            raise ValueError(
+                f"The predictor needs the covariates {absent}, but the frame has {some(self.df.columns)}."
+            )
+        sources = [(self.df, self.rows)]
+        ids = list(self.ids)
+        if self.future is not None and names.future:
+            sources.append((self.future, self._place_future(self.future, ids)))
+        dynamic = {}
+        for name in names.dynamic:
+            lead = horizon * (name in names.future)
+            parts = [
+                (rows.series, rows.step, rows.take(self._covariate(df[name], len(rows.ids))))
+                for df, rows in sources[: 1 + (lead > 0)]
+                if name in df.columns
+            ]
+            if parts:  # where both frames have a step, the history's value is written last
+                owner, step, value = map(np.concatenate, zip(*parts[::-1], strict=True))
+                dynamic[name] = Releases(len(ids), owner, step - lead, step, value)
+        static = {
+            name: pd.Series(self.rows.take(self._covariate(self.df[name], len(self.ids))))
+            .groupby(self.rows.series)
+            .first()
+            .reindex(range(len(ids)))
+            .to_numpy()
+            for name in names.static
+            if name in self.df.columns
+        }
+        owners = {id: place for place, id in enumerate(ids)}
+        return replace(self.panel, covariates=CovariateValues(owners, dynamic, static))
+
+    def _place(
+        self, df: pd.DataFrame, rules: Placing, ids: Sequence[Hashable], series: np.ndarray | None
+    ) -> Placed:
+        """``series`` is each row's place in ``ids``, unless the frame is wide."""
+        times = read_times(df[self.layout.time_column])
+        if series is None:
+            return Placed(
+                ids,
+                np.arange(len(ids)).repeat(len(df)),
+                times.take(np.tile(np.arange(len(df)), len(ids))),
+                rules,
+            )
+        return Placed(ids, series, times, rules)
+
+    def _place_future(self, future: pd.DataFrame, ids: list[Hashable]) -> Placed:
+        """Place its rows on the series' grids, and add to ``ids`` those that only it has."""
+        for name in [self.layout.time_column] + [self.layout.id_column] * (not self.wide):
+            if name not in future.columns:
+                raise ValueError(f"future_df needs the column {name!r}, but has {some(future.columns)}.")
+        series = None
+        if not self.wide:
+            codes, found = pd.factorize(require_filled(future[self.layout.id_column]))
+            ids[:] = places = {id: place for place, id in enumerate(dict.fromkeys([*ids, *found.tolist()]))}
+            series = np.array([places[id] for id in found.tolist()], np.int64)[codes]
+        rules = self.rows.rules
+        phases = np.append(self.rows.phase, rules.phases(ids[len(self.ids) :]))
+        rows = self._place(future, replace(rules, grid=self.grid, phases=lambda _: phases), ids, series)
+        if (series := first_true((phases != UNKNOWN) & (rows.phase != phases))) is not None:
+            raise ValueError(f"The times of series {ids[series]!r} in future_df are off its grid.")
+        return rows
+
+    def _covariate(self, column: pd.Series, series: int) -> np.ndarray:
+        if _holds_labels(column):
+            codes, labels = pd.factorize(column)
+            values = np.array([*map(label_code, labels), np.nan])[codes]
+        else:
+            values = read_numbers(column)
+        return np.tile(values, series) if self.wide else values
+
+
+def time_column(df: pd.DataFrame, name: Hashable | None) -> Hashable:
+    """The column with this or a usual name, else the only one that holds times."""
+    if (found := find_column(df, "timestamp_column", name)) is not None:
+        return found
+    timed = [name for name, kind in df.dtypes.items() if kind.kind in "MO" and holds_times(df[name])]
+    if len(timed) != 1:
+        raise missing_column(df, "timestamp_column")
+    return timed[0]
+
+
+def _holds_labels(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("string", "categorical", "boolean", "mixed")
+
+
+def _series_column(column: pd.Series) -> np.ndarray:
+    try:
+        return read_numbers(column)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} With no id column, each column is a series; for a long frame, pass id_column=... "
+            "and target_column=..."
+        ) from None

@@ -1,0 +1,99 @@
+"""From the data that users pass to a panel, under one predictor's arguments."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, get_args
+
+import numpy as np
+
+from .covariates import Covariates
+from .entries import Entries
+from .frames import Columns, Frame
+from .grid import Grid
+from .placing import UNKNOWN, Duplicates, Placing
+from .tables import is_table
+
+Source = Frame | Entries
+
+
+class Held(Protocol):
+    """What earlier calls have fixed."""
+
+    grid: Grid
+    kept: Covariates
+
+    def phases(self, ids: Sequence[Hashable]) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Reader:
+    columns: Columns
+    grid: Grid | None
+    """The frequency, if the user gave it."""
+    duplicates: Duplicates
+    past: tuple[str, ...] | None
+    future: tuple[str, ...] | None
+    static: tuple[str, ...] | None
+    """The covariates that the user named, by kind."""
+    needed: Covariates | None
+    """Those that the base needs; ``None`` if it takes any."""
+
+    def __post_init__(self) -> None:
+        if self.duplicates not in get_args(Duplicates):
+            raise ValueError(f"duplicates must be one of {get_args(Duplicates)}, not {self.duplicates!r}.")
+        if len(set(self.named)) < len(self.named):
+            raise ValueError(f"A covariate is named twice among {list(self.named)}.")
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return (self.past or ()) + (self.future or ()) + (self.static or ())
+
+    def frame(self, table: Any, held: Held | None, future: Any = None) -> Frame:
+        known = (self.needed or Covariates()) if held is None else held.kept
+        columns = replace(self.columns, covariates=self.named + known.dynamic + known.static)
+        if held is None:
+            rules = Placing(self.grid, bool(self.grid), self.duplicates, _no_phases)
+        else:
+            rules = Placing(held.grid, bool(self.grid), self.duplicates, held.phases)
+        return Frame(table, columns, rules, future)
+
+    def entries(self, dataset: Any, held: Held | None) -> Entries:
+        return Entries(dataset, self.grid if held is None else held.grid)
+
+    def whole_series(self, data: Any, held: Held | None) -> Source:
+        """A frame or a GluonTS data set."""
+        source = self.frame(data, held) if is_table(data) else self.entries(data, held)
+        if (isinstance(source, Entries) and not source.entries) or not len(source.panel.step):
+            raise ValueError("The data are empty.")
+        return source
+
+    def covariates(self, source: Source, adapters_read: bool) -> Covariates:
+        """The ones to keep: those needed or named and, if the base or an adapter takes any, all offered."""
+        offered = source.offered()
+        takes_any = self.needed is None or adapters_read
+        read = () if self.needed is None else self.needed.dynamic + self.needed.static
+        if not takes_any and (unread := [name for name in self.named if name not in read]):
+            warnings.warn(f"Neither the base nor an adapter reads the covariates {unread}.", stacklevel=2)
+
+        def chosen(named: tuple[str, ...] | None, rest: tuple[str, ...]) -> tuple[str, ...]:
+            if named is not None:
+                return named
+            return tuple(name for name in rest if takes_any and name not in self.named)
+
+        future = chosen(self.future, offered.future)
+        static = chosen(self.static, offered.static)
+        past = chosen(self.past, tuple(name for name in offered.dynamic if name not in future))
+        labels = tuple(name for name in offered.categorical if name in past + future + static)
+        return (self.needed or Covariates()).joined(Covariates(past, future, static, labels))
+
+    def foreseen(self, source: Source) -> tuple[str, ...]:
+        """The covariates that this source shows to be known ahead, unless the user or base said otherwise."""
+        if self.future is not None or not isinstance(source, Frame) or source.future is None:
+            return ()
+        fixed = self.named + (() if self.needed is None else self.needed.dynamic)
+        return tuple(name for name in source.future.columns if name not in fixed)
+
+
+def _no_phases(ids: Sequence[Hashable]) -> np.ndarray:
+    return np.full(len(ids), UNKNOWN)

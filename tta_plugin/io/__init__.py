@@ -1,1 +1,0 @@
-"""The edges: GluonTS entries and data frames, to and from the loop."""

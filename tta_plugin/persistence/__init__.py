@@ -1,0 +1,1 @@
+"""Saving a predictor, and opening what any release saved."""

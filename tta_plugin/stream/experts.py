@@ -1,0 +1,119 @@
+"""An adapter at work: its name, what it has learned, what it waits for, and when it next learns."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ..adapters import Adapter, Proposal, Windows
+from ..arrays import NEVER, take_rows
+from ..state import State, form_of
+from .pending import PendingForecasts
+from .store import SeriesStore
+
+WINDOWS_PER_HORIZON = 96
+
+
+class Schedule(State):
+    """Windows with cutoffs from ``opens`` to ``closes`` form a batch, learned from at its close.
+
+    Series have their own clocks, so time can also jump back. A jump of more than ``patience`` steps
+    closes the batch; otherwise series that live in the past would never be learned from.
+    """
+
+    def __init__(self, patience: int) -> None:
+        super().__init__()
+        self.patience = patience
+        self.opens = self.closes = NEVER
+        self.learned = True
+        self.batch = NEVER
+        """The batch's name: the step at which it was meant to close."""
+
+    @property
+    def quiet_until(self) -> int:
+        """The last step at which there is nothing to learn or open."""
+        return self.closes if self.learned else self.closes - 1
+
+    def is_due(self, step: int) -> bool:
+        return not self.learned and (step == self.closes or not self._covers(step))
+
+    def is_over(self, step: int) -> bool:
+        """Whether a window at this step needs a new batch."""
+        return not self._covers(step) or (self.learned and step < self.closes)
+
+    def open(self, step: int, period: int) -> None:
+        self.opens = step
+        self.closes = self.batch = step + max(1, period)
+        self.learned = False
+
+    def hasten(self, step: int) -> None:
+        """Make an open batch due at this step."""
+        if not self.learned:
+            self.closes = min(self.closes, step)
+
+    def close(self, step: int) -> None:
+        self.hasten(step)
+        self.learned = True
+
+    def export(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(getattr(self, name)) for name in ("opens", "closes", "learned", "batch")}
+
+    def restore(self, arrays: Mapping[str, Tensor]) -> None:
+        vars(self).update({name: arrays[name].item() for name in self.export()})
+
+    def _covers(self, step: int) -> bool:
+        return self.opens - self.patience <= step <= self.closes
+
+
+def learners_pending(store: SeriesStore, **extra: Tensor) -> PendingForecasts:
+    """A table with the columns that ``Feedback`` needs."""
+    spread = torch.zeros(store.task.horizon, 2)
+    return PendingForecasts(store, WINDOWS_PER_HORIZON, batch=torch.tensor(0), spread=spread, **extra)
+
+
+def await_actuals(pending: PendingForecasts, windows: Windows, **extra: Tensor) -> None:
+    rows = pending.choose(windows)
+    pending.add(windows, rows, take_rows(extra | {"spread": windows.spread}, rows))
+
+
+class Expert:
+    def __init__(self, name: str, adapter: Adapter, store: SeriesStore) -> None:
+        self.name = name
+        self.adapter = adapter
+        self.store = store
+        self.state = adapter.start(store.task).to(store.device)
+        self.forms = {name: form_of(array) for name, array in self.state.export().items()}
+        self.schedule = Schedule(store.task.horizon)
+        self.pending = learners_pending(store) if adapter.learns_from_errors else None
+
+    def period(self, windows: Windows) -> int:
+        return min(self.adapter.period(windows), self.store.history.length)  # no window can wait longer
+
+    def learn(self) -> None:
+        if self.pending is not None:
+            for feedback, _, _ in self.pending.feedback(self.schedule.batch, whole_batches=True):
+                self.adapter.learn(self.state, feedback)
+        self.study(self.store.index.started)
+
+    def study(self, slots: Tensor) -> None:
+        if type(self.adapter).study is not Adapter.study:
+            self.adapter.study(self.state, self.store.latest(slots))
+
+    def propose(self, windows: Windows) -> Proposal:
+        """The adapter's proposal as a change from the frozen mean; NaN where it must not apply."""
+        proposal = self.adapter.propose(self.state.view(), windows)
+        shape = tuple(windows.frozen.shape)
+        levels = len(windows.task.levels)
+        for found, wanted in ((proposal.mean, shape), (proposal.quantiles, (*shape, levels))):
+            if found is not None and found.shape != wanted:
+                raise ValueError(f"{self.name} proposed shape {tuple(found.shape)}, not {wanted}.")
+        frozen = windows.once("frozen", lambda: windows.frozen.where(windows.usable[:, None], torch.nan))
+        quantiles = None if proposal.quantiles is None else proposal.quantiles.float() - frozen[..., None]
+        return Proposal(proposal.mean.float() - frozen, quantiles)
+
+
+def expert_names(kinds: Sequence[str]) -> list[str]:
+    """The adapters' class names, numbered where they repeat."""
+    counts = Counter(kinds)
+    return [f"{kind} {place + 1}" if counts[kind] > 1 else kind for place, kind in enumerate(kinds)]

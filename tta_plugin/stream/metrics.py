@@ -1,0 +1,75 @@
+"""The running record of the forecasts that a user asked for: their statuses and their errors."""
+
+import torch
+from torch import Tensor
+
+from ..adapters import Windows
+from ..arrays import VALUES_PER_BATCH, batches, sum_by, take_rows
+from ..combine.chain import Status
+from ..scores import TERMS, Scorer
+from ..state import State
+from .output import AdaptedForecast
+from .pending import PendingForecasts, Table
+from .store import SeriesStore
+
+SCORED_PER_HORIZON = 24
+"""Of the windows that a series issues within one horizon, at most this many are scored."""
+RECENT_HORIZONS = 10
+"""A series' recent errors count half after this many horizons of steps."""
+
+
+class RunningMetrics(State):
+    def __init__(self, store: SeriesStore, scorer: Scorer) -> None:
+        self.store = store
+        self.scorer = scorer
+        self.horizon = store.task.horizon
+        counts = torch.zeros(len(Status), dtype=torch.long)
+        sums = torch.zeros(2, 2, len(TERMS), dtype=torch.float64)  # all and recent; base and adapted
+        super().__init__({"total counts": counts.clone()}, {"counts": counts, "sums": sums})
+        self.to(store.device)
+        issued = torch.zeros(self.horizon, 2 * len(store.task.levels) + 1, dtype=torch.half)
+        self.pending = PendingForecasts(store, SCORED_PER_HORIZON, issued=issued)
+
+    def count(self, slot: Tensor, status: Tensor, sign: int = 1) -> None:
+        self["counts"].index_put_((slot, status), slot.new_tensor(sign), accumulate=True)
+        self["total counts"] += sign * torch.bincount(status, minlength=len(Status))
+
+    def await_actuals(self, windows: Windows, forecast: AdaptedForecast) -> None:
+        """Hold some of these forecasts, in scaled units and measured from the frozen mean."""
+        rows = self.pending.choose(windows)
+        parts = [forecast.base_quantiles[rows], forecast.quantiles[rows], forecast.mean[rows, :, None]]
+        issued = torch.cat(parts, 2).sub_(forecast.base_mean[rows, :, None])
+        issued /= windows.scale.where(windows.usable, torch.nan)[rows, None, None]
+        self.pending.add(windows, rows, {"issued": issued.float().half()})
+
+    def score(self, early: bool = False) -> None:
+        """Add the errors of the windows that have matured or, if ``early``, all that are revealed."""
+        table = self.pending.table()
+        leads = (self.store.attribute("known", table["slot"]) - table["cutoff"]).clamp_(0, self.horizon)
+        due = leads == self.horizon
+        for rows, news in self.pending.collect(leads if early else leads * due, due, torch.ones_like(due)):
+            slot, order = table["slot"][rows].sort(stable=True)
+            for part in batches(slot, 1 + VALUES_PER_BATCH // table["issued"][0].numel()):
+                self._add(take_rows(table, rows[order[part]]), take_rows(news, order[part]))
+
+    def _add(self, rows: Table, news: Table) -> None:
+        """For rows by series, in time order."""
+        actual = news["actual"].where(news["fresh"], torch.nan)
+        scale = rows["scale"][:, None]
+        frozen = rows["frozen"] * scale + rows["loc"][:, None]
+        values = rows["issued"].float().double().mul_(scale[..., None]).add_(frozen[..., None])
+        base, adapted = values[..., :-1].chunk(2, -1)
+        unit = torch.ones_like(rows["scale"])
+        pairs = ((frozen, base), (values[..., -1], adapted))
+        terms = torch.stack([self.scorer.sums(*pair, actual, unit).by_row for pair in pairs], 1)
+
+        # recent = sum(terms * 0.5 ** half-lives since), where a window ages the others only once
+        slots, index, counts = rows["slot"].unique_consecutive(return_inverse=True, return_counts=True)
+        steps = (rows["gap"].clamp(max=self.horizon) * news["advanced"]).double()
+        half_lives = steps / (RECENT_HORIZONS * self.horizon)
+        elapsed = half_lives.cumsum(0)
+        fading = 0.5 ** (elapsed[counts.cumsum(0) - 1][index] - elapsed)
+        sums = self.peek("sums")[slots]
+        sums[:, 1] *= 0.5 ** sum_by(index, half_lives, len(slots))[:, None, None]
+        sums.index_add_(0, index, torch.stack([terms, terms * fading[:, None, None]], 1))
+        self.put("sums", slots, sums)

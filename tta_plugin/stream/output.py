@@ -1,0 +1,147 @@
+"""The loop's output, and the cache that answers retries."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..adapters import Task, Windows
+from ..arrays import NEVER, VALUES_PER_BATCH
+from ..backbones import Forecast
+from ..combine.chain import FrozenForecast, Status, move_samples
+from ..config import Settings
+from ..state import State
+
+LABELS = np.array([status.label for status in Status], object)
+
+
+@dataclass(frozen=True)
+class AdaptedForecast:
+    """Forecasts as issued, in raw units: ``(rows, horizon)`` or ``(rows, horizon, levels)``."""
+
+    mean: Tensor
+    quantiles: Tensor
+    base_mean: Tensor
+    base_quantiles: Tensor
+    status: Tensor
+    shares: Tensor | None = None
+    """``(rows, experts)``: their weights in the mean."""
+    base_samples: Tensor | None = None
+
+    @classmethod
+    def of(cls, frozen: FrozenForecast, forecast: Forecast, shares: Tensor | None) -> "AdaptedForecast":
+        base = frozen.base
+        levels = len(frozen.windows.task.levels)
+        unchanged = (frozen.status == Status.ADAPTED) & (forecast.mean == base.mean).all(1)
+        status = frozen.status.masked_fill(unchanged, Status.NO_GAIN_YET)
+        quantiles = _at_all_levels(forecast, levels)
+        return cls(
+            forecast.mean, quantiles, base.mean, _at_all_levels(base, levels), status, shares, base.samples
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["AdaptedForecast"]) -> "AdaptedForecast":
+        """Without the samples. Point forecasts keep their one column for all levels."""
+
+        def joined(name: str) -> Tensor:
+            columns = [getattr(part, name) for part in parts]
+            if columns[0].ndim == 3 and all(column.stride(2) == 0 for column in columns):
+                return torch.cat([column[..., :1] for column in columns]).expand(-1, -1, columns[0].shape[2])
+            return torch.cat(columns)
+
+        has_shares = all(part.shares is not None for part in parts)
+        return cls(*map(joined, ForecastCache.columns + ("shares",) * has_shares))
+
+
+Answers = Iterator[tuple[np.ndarray, AdaptedForecast]]
+"""The positions of some of a panel's requests, and their forecasts."""
+
+
+class ForecastCache(State):
+    """Each series' latest forecast, kept so that a retry returns it unchanged."""
+
+    columns: tuple[str, ...] = ("mean", "quantiles", "base_mean", "base_quantiles", "status")
+
+    def __init__(self, task: Task, device: torch.device) -> None:
+        mean = torch.zeros(task.horizon, dtype=torch.float64)
+        quantiles = torch.zeros(task.horizon, len(task.levels), dtype=torch.float64)
+        rows = dict(zip(self.columns, (mean, quantiles, mean, quantiles, torch.tensor(0)), strict=True))
+        rows |= {"cutoff": torch.tensor(NEVER), "shown": torch.tensor(0), "revised": torch.tensor(False)}
+        super().__init__(per_series=rows)
+        self.to(device)
+
+    def store(self, windows: Windows, forecast: AdaptedForecast) -> None:
+        self["cutoff"].scatter_reduce_(0, windows.slot, windows.cutoff, "amax")
+        rows = self.has_cutoff(windows.slot, windows.cutoff).nonzero()[:, 0]
+        slot = windows.slot[rows]
+        for name in self.columns:
+            self.put(name, slot, getattr(forecast, name)[rows])
+        self["shown"][slot] = _shown(windows)[rows]
+        self["revised"][slot] = False
+
+    def has_cutoff(self, slot: Tensor, cutoff: Tensor) -> Tensor:
+        return self.peek("cutoff")[slot] == cutoff
+
+    def holds(self, windows: Windows) -> bool:
+        """Whether all these forecasts were issued already, from the same input."""
+        same_input = (self["shown"][windows.slot] == _shown(windows)) & ~self["revised"][windows.slot]
+        return bool((self.has_cutoff(windows.slot, windows.cutoff) & same_input).all())
+
+    def came_from(self, slot: Tensor, base: Forecast) -> bool:
+        """Whether the base's forecasts behind these were the same."""
+        quantiles = base.mean[..., None] if base.quantiles is None else base.quantiles
+        pairs = (("base_mean", base.mean), ("base_quantiles", quantiles))
+        return all(self.peek(name)[slot].isclose(value, 0, 0, equal_nan=True).all() for name, value in pairs)
+
+    def recall(self, slot: Tensor) -> AdaptedForecast:
+        return AdaptedForecast(*(self.peek(name)[slot] for name in self.columns))
+
+
+def in_large_parts(answers: Answers) -> Answers:
+    """The answers joined, since work on a few rows at a time is mostly overhead."""
+    waiting: list[tuple[np.ndarray, AdaptedForecast]] = []
+    values = 0
+    for answer in chain(answers, [None]):
+        if answer is not None:
+            waiting.append(answer)
+            values += answer[1].mean.numel()
+        if waiting and (answer is None or values >= VALUES_PER_BATCH // 16):
+            rows, parts = zip(*waiting, strict=True)
+            yield np.concatenate(rows), AdaptedForecast.join(parts)
+            waiting = []
+            values = 0
+
+
+def collect(
+    answers: Answers, requests: int, settings: Settings, samples: bool = False
+) -> dict[str, np.ndarray]:
+    """NumPy arrays with a row per request, at the levels that the user asked for."""
+    levels = [settings.levels.index(level) for level in settings.quantile_levels]
+    columns: dict[str, np.ndarray] = {}
+    for rows, forecast in answers:
+        found = {"mean": forecast.mean, "quantiles": forecast.quantiles[..., levels]}
+        found |= {"base_mean": forecast.base_mean, "status": forecast.status}
+        if samples:
+            if forecast.base_samples is None:
+                raise ValueError("output='samples' needs a base that draws samples; this one does not.")
+            found["samples"] = move_samples(
+                forecast.base_samples, forecast.base_quantiles, forecast.quantiles
+            )
+        for name, column in found.items():
+            array = column.cpu().numpy()
+            if name not in columns:
+                columns[name] = np.empty((requests, *array.shape[1:]), array.dtype)
+            columns[name][rows] = array
+    return columns | {"status": LABELS[columns["status"]]}
+
+
+def _at_all_levels(forecast: Forecast, levels: int) -> Tensor:
+    quantiles = forecast.mean[..., None] if forecast.quantiles is None else forecast.quantiles
+    return quantiles.expand(-1, -1, levels)
+
+
+def _shown(windows: Windows) -> Tensor:
+    return windows.length.minimum(windows.visible).clamp(max=windows.task.context_length)

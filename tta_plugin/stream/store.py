@@ -1,0 +1,217 @@
+"""The series and their past: names, times, values and covariates."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..adapters import Task, Windows
+from ..arrays import NEVER, VALUES_PER_BATCH, ranges
+from ..data.covariates import Covariates, CovariateValues
+from ..data.grid import Grid
+from ..data.panel import WHOLE_HISTORY, Panel, Requests, SeriesKey
+from ..data.placing import UNKNOWN
+from ..state import State
+from .buffer import SeriesBuffer
+from .index import SeriesIndex
+from .scaling import Scales
+
+LONGEST_DELAY = 4096
+"""The most steps that a feed's actuals may run behind its rows."""
+
+
+class SeriesStore(State):
+    """What adapters read through ``Windows``, and bases through ``Contexts.catalog``.
+
+    Parameters
+    ----------
+    kept
+        The covariates to keep.
+    needed
+        Those among them that the base is given; ``None`` for all.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        history_length: int,
+        grid: Grid,
+        kept: Covariates,
+        needed: Covariates | None,
+        device: torch.device,
+    ) -> None:
+        self.task = task
+        self.grid = grid
+        self.zone: str | None = None
+        self.kept = kept
+        self.needed = needed
+        self.device = device
+        length = max(history_length, task.context_length + 4 * task.horizon)
+        self.index = SeriesIndex(device)
+        self.history = SeriesBuffer(length, device)
+        self.scales = Scales(self.history, task.season, device)
+        self.buffers = {name: SeriesBuffer(length + task.horizon, device) for name in kept.dynamic}
+        rows = {
+            "static": torch.full((len(kept.static),), torch.nan, dtype=torch.float64),
+            "negative_since": torch.tensor(-NEVER),
+            "runs_late": torch.tensor(False),  # an actual has come after its step had passed
+        }
+        super().__init__(per_series=rows)
+        self.to(device)
+
+    def tensor(self, array: np.ndarray | Sequence[int]) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def write(self, panel: Panel, slots: np.ndarray, requests: Requests) -> Tensor:
+        """Store what these requests make known. No clock moves. Returns the slots whose past changed."""
+        slot = slots[requests.series]
+        counts = requests.end - requests.begin
+        changed = [self.tensor(slot[:0])]
+        edges = np.flatnonzero(np.diff(counts.cumsum() // VALUES_PER_BATCH)) + 1
+        for part in np.split(np.arange(len(slot)), edges):
+            owner, rows = ranges(requests.begin[part], counts[part])
+            if len(rows):
+                cells = map(self.tensor, (slot[part][owner], panel.step[rows], panel.value[rows]))
+                changed.append(self._write_actuals(*cells))
+        if panel.covariates is not None:
+            given = requests[panel.owners[requests.series] >= 0]
+            changed += self._write_covariates(
+                panel.covariates, slots[given.series], panel.owners[given.series], given
+            )
+        return torch.cat(changed)
+
+    def ends(self, keys: Sequence[SeriesKey]) -> np.ndarray:
+        """The last step held for each of these series, or ``NEVER``."""
+        return self.by_key(self.history.peek("end"), keys, NEVER)
+
+    def phases(self, ids: Sequence[Hashable]) -> np.ndarray:
+        return self.by_key(self.index.peek("phase"), [SeriesKey(id) for id in ids], UNKNOWN)
+
+    def by_key(self, column: Tensor, keys: Sequence[SeriesKey], default: int) -> np.ndarray:
+        """A per-series array's values for these series; ``default`` for new ones."""
+        return np.append(column.cpu().numpy(), default)[self.index.find(keys)]
+
+    def at_ends(self, panel: Panel, ids: Sequence[Hashable] | None) -> tuple[Panel, Panel | None]:
+        """A panel that asks for ``ids``, by default all, at their last rows; and one of any other series."""
+        others = None
+        if ids is not None:
+            present = {key.id for key in panel.keys}
+            slots = self.tensor(self.index.slots_of([id for id in ids if id not in present])).long()
+            panel = panel.with_series(self.keys(slots), self.attribute("phase", slots).cpu().numpy())
+            named = set(ids)
+            wanted = np.array([key.id in named for key in panel.keys], bool)
+            others = panel.take(np.flatnonzero(~wanted))
+            panel = panel.take(np.flatnonzero(wanted))
+        if not len(panel.keys):
+            raise ValueError("There is nothing to forecast: the frame has no rows and no ids are named.")
+        cutoff = np.where(panel.span[1] == NEVER, self.ends(panel.keys), panel.span[1])
+        return panel.asking(np.arange(len(panel.keys)), cutoff), others
+
+    def missing_tail(self, slot: Tensor, step: Tensor) -> Tensor:
+        """``(rows,)``: how many steps in a row, up to this one, have no actual."""
+        tail = torch.zeros_like(slot)
+        rows = self.history.read(slot, step, 1, step)[:, 0].isnan().nonzero()[:, 0]
+        for length in (64, LONGEST_DELAY):  # most tails are short
+            if not len(rows):
+                break
+            for part in rows.split(VALUES_PER_BATCH // length):
+                oldest = self.history.oldest(slot[part], step[part])
+                missing = self.history.read(slot[part], step[part], length, oldest).isnan()
+                tail[part] = missing.flip(1).cumprod(1).sum(1).minimum(step[part] - oldest).clamp(min=0)
+            rows = rows[tail[rows] == length]
+        return tail
+
+    def windows(self, slot: Tensor, cutoff: Tensor, now: Tensor, **fields: Tensor) -> Windows:
+        """Windows as they look when the series' clocks stand at ``now``; by default with no forecast."""
+        nothing = torch.zeros((), device=self.device).expand(len(slot), self.task.horizon, 2)
+        defaults = {
+            "oldest": self.history.oldest(slot, now),
+            "visible": torch.full_like(slot, WHOLE_HISTORY),
+            "delay": torch.zeros_like(slot),
+            "frozen": nothing[..., 0],
+            "spread": nothing,
+        }
+        return Windows(self.task, self, slot, cutoff, **defaults | self.scales.columns(slot) | fields)
+
+    def latest(self, slot: Tensor) -> Windows:
+        """Each series where its clock stands or, if its actuals run late, at the latest of them."""
+        known = self.index.peek("known")[slot]
+        return self.windows(slot, known - self.delay(slot, known), known)
+
+    def delay(self, slot: Tensor, step: Tensor) -> Tensor:
+        """``(rows,)``: the missing tail of a series whose actuals run late. That of any other is a gap."""
+        late = self.peek("runs_late")[slot]
+        return self.missing_tail(slot, step) * late if late.any() else torch.zeros_like(slot)
+
+    # What ``Windows`` reads.
+
+    def attribute(self, name: str, slot: Tensor) -> Tensor:
+        return self.index.peek(name).index_select(0, slot)
+
+    def names(self, slot: Tensor) -> list[str]:
+        return [str(key.name) for key in self.keys(slot)]
+
+    def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        return self.history.read(slot, cutoff, length, oldest)
+
+    def covariates_of(self, windows: Windows, length: int) -> dict[str, Tensor]:
+        found = {
+            name: self._covariate(name, windows.slot, windows.cutoff, length, windows.oldest)
+            for name in self.kept.dynamic
+        }
+        return found | dict(zip(self.kept.static, self.peek("static")[windows.slot].T, strict=True))
+
+    # What a base reads besides: its ``Catalog``.
+
+    @property
+    def covariates(self) -> Covariates:
+        return self.needed or self.kept
+
+    def keys(self, slot: Tensor) -> list[SeriesKey]:
+        return [self.index.key(each) for each in slot.tolist()]
+
+    def times(self, slot: Tensor, step: Tensor) -> pd.Index:
+        times = self.grid.stamps(step.cpu().numpy(), self.attribute("phase", slot).cpu().numpy(), self.zone)
+        return times if self.zone is None else times.tz_localize(None)
+
+    def dynamic(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        names = self.covariates.dynamic
+        found = self.peek("static").new_full((len(slot), len(names), length + self.task.horizon), torch.nan)
+        for index, name in enumerate(names):
+            values = self._covariate(name, slot, cutoff, length, oldest)
+            found[:, index, : values.shape[1]] = values
+        return found
+
+    def static(self, slot: Tensor) -> Tensor:
+        return self.peek("static")[slot][:, [self.kept.static.index(name) for name in self.covariates.static]]
+
+    def _covariate(self, name: str, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        ahead = self.task.horizon if name in self.kept.future else 0
+        return self.buffers[name].read(slot, cutoff + ahead, length + ahead, oldest)
+
+    def _write_actuals(self, slot: Tensor, step: Tensor, value: Tensor) -> Tensor:
+        self["negative_since"].scatter_reduce_(0, slot, step.where(value < 0, -NEVER), "amin")
+        changed, filled = self.history.write(slot, step, value)
+        if len(filled):
+            self["runs_late"][filled] |= self.attribute("started", filled)
+        return changed
+
+    def _write_covariates(
+        self, given: CovariateValues, slot: np.ndarray, owner: np.ndarray, requests: Requests
+    ) -> list[Tensor]:
+        changed = []
+        for name, releases in given.dynamic.items():
+            begin = releases.rows_through(owner, requests.since)
+            request, rows = ranges(begin, releases.rows_through(owner, requests.cutoff) - begin)
+            cells = map(self.tensor, (slot[request], releases.step[rows], releases.value[rows]))
+            changed.append(self.buffers[name].write(*cells)[0])
+        for name, values in given.static.items():
+            held = self["static"][:, self.kept.static.index(name)]
+            filled = ~np.isnan(values[owner])
+            place = self.tensor(slot[filled])
+            value = self.tensor(values[owner[filled]])
+            changed.append(place[held[place] != value])
+            held[place] = value
+        return changed

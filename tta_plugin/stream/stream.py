@@ -1,0 +1,205 @@
+"""All that a predictor has seen and learned, and the steps of the loop that change it."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..adapters import Task, Windows
+from ..arrays import NEVER
+from ..combine.chain import after_the_guard
+from ..combine.combiner import Combiner
+from ..config import Settings
+from ..data.covariates import Covariates
+from ..data.grid import Grid
+from ..data.panel import Panel, Requests
+from ..scores import Scorer
+from ..state import State
+from .experts import Expert, Schedule, await_actuals, expert_names, learners_pending
+from .expiry import Expiry
+from .metrics import RunningMetrics
+from .output import AdaptedForecast, ForecastCache
+from .runner import Runner
+from .store import SeriesStore
+
+
+class Stream:
+    """Each expert learns on its own schedule. On one more, the review, the guard and the scales do."""
+
+    def __init__(
+        self, base: Runner, settings: Settings, grid: Grid, season: int, covariates: Covariates
+    ) -> None:
+        horizon = base.horizon
+        self.base = base
+        self.settings = settings
+        self.task = task = Task(
+            horizon, base.context_length, base.levels, season, grid.cycle, settings.seed, base
+        )
+        needed = base.backbone.covariates
+        self.store = SeriesStore(task, settings.history_length, grid, covariates, needed, base.device)
+        names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
+        self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
+        self.combiner = Combiner(horizon, task.levels, names, settings.guard, settings.calibrate, base.device)
+        self.chain = after_the_guard(self.combiner.calibration, settings)
+        self.unreviewed = learners_pending(self.store, **self.combiner.noted_rows())
+        self.review = Schedule(horizon)
+        self.review_period = max(4, min(horizon, 12), horizon // 4)
+        if not self.experts:  # then a review only looks for silent series
+            self.review_period = min(512, settings.expire_after)
+        self.schedules = [*(expert.schedule for expert in self.experts), self.review]
+        self.metrics = RunningMetrics(self.store, Scorer(task.levels, settings.quantile_levels))
+        self.cache = ForecastCache(task, base.device)
+        self.expiry = Expiry(settings.expire_after, base.device)
+
+        self.components: dict[str, State] = {
+            "index": self.store.index,
+            "store": self.store,
+            "history": self.store.history,
+            **{f"covariate:{name}": buffer for name, buffer in self.store.buffers.items()},
+            "expiry": self.expiry,
+            "scales": self.store.scales,
+            "cache": self.cache,
+            "metrics": self.metrics,
+            "pending:metrics": self.metrics.pending,
+            "pending:review": self.unreviewed,
+            "schedule:review": self.review,
+            **self.combiner.components(),
+        }
+        """Everything that changes, under the names by which it is saved: a kind, and perhaps an owner."""
+        for expert in self.experts:
+            self.components[f"adapter:{expert.name}"] = expert.state
+            self.components[f"schedule:{expert.name}"] = expert.schedule
+            if expert.pending is not None:
+                self.components[f"pending:{expert.name}"] = expert.pending
+        rows = (row for component in self.components.values() for row in component.initial_rows.values())
+        self.bytes_per_series = sum(row.nbytes for row in rows)
+
+    @property
+    def quiet_until(self) -> int:
+        """The last step at which there is nothing to learn or open."""
+        return min(schedule.quiet_until for schedule in self.schedules)
+
+    def add_series(self, panel: Panel, slots: np.ndarray, series: np.ndarray) -> None:
+        """Give those of the panel's ``series`` that have none a slot, in ``slots``."""
+        new = series[slots[series] < 0]
+        if len(new):
+            slots[new] = self.store.index.add([panel.keys[each] for each in new], panel.phase[new])
+            self.grow()
+
+    def grow(self) -> None:
+        for component in self.components.values():
+            component.grow(len(self.store.index.keys))
+
+    def remove_series(self, slots: Tensor) -> None:
+        """Forget these series, but not what they added to the pool."""
+        index = self.store.index
+        # The pool has seen their values, of which a last one that stands alone may be a mistyped time.
+        taught = slots[index["started"][slots]]
+        last = index["known"][taught]
+        last -= self.store.missing_tail(taught, last - 1)
+        index["frontier"] = torch.cat([last, index["frontier"][None]]).max()
+
+        group = index["group"]
+        for number in group[slots].unique():
+            peers = (group == number).nonzero()[:, 0]
+            channels = index["channel"][slots[group[slots] == number]]
+            for expert in self.experts:
+                expert.adapter.forget(expert.state, peers, channels)
+        for component in self.components.values():
+            component.clear(slots)
+
+    def write(self, panel: Panel, slots: np.ndarray, requests: Requests) -> None:
+        """Store what these requests make known. No clock moves."""
+        if len(requests):
+            revised = self.store.write(panel, slots, requests)
+            self.cache["revised"][revised] = True
+
+    def update(self, panel: Panel) -> Tensor:
+        """Reveal the rows beyond the panel's answered requests. Returns its series' slots."""
+        slots = self.store.index.find(panel.keys)
+        rest = panel.remainder(answered=slots >= 0)
+        self.add_series(panel, slots, np.arange(len(slots)))
+        self.write(panel, slots, rest)
+        slot = self.store.tensor(slots)
+        self.store.index.advance(slot, self.store.history.peek("end")[slot])
+        return slot
+
+    def start_series(self, slots: Tensor) -> None:
+        """Scale those that are new, and let the experts study the history that they come with."""
+        slots = slots[~self.store.attribute("started", slots)]
+        if not len(slots):
+            return
+        self.store.index["started"][slots] = True
+        if self.experts:
+            self.store.scales.update(slots, self.store.attribute("known", slots))
+        for expert in self.experts:
+            expert.study(slots)
+
+    def learn(self, step: int, expire: bool = False) -> None:
+        """Run each learner that is due at this step."""
+        for expert in self.experts:
+            if expert.schedule.is_due(step):
+                expert.schedule.close(step)
+                expert.learn()
+        if self.review.is_due(step):
+            self.review.close(step)
+            if self.experts:
+                self._review()
+            if expire and len(silent := self.expiry.review(self.store.index, step)):
+                self.remove_series(silent)
+
+    def hasten(self, step: int) -> None:
+        """Make every learner that has an open batch due at this step."""
+        for schedule in self.schedules:
+            schedule.hasten(step)
+
+    def open_batches(self, step: int, windows: Callable[[], Windows]) -> None:
+        """Start a batch for each learner whose last one does not cover the windows at this step."""
+        for expert in self.experts:
+            if expert.schedule.is_over(step):
+                expert.schedule.open(step, expert.period(windows()))
+        if self.review.is_over(step):
+            self.review.open(step, self.review_period)
+
+    def record(
+        self,
+        windows: Windows,
+        batches: Tensor,
+        notes: Mapping[str, Tensor],
+        forecast: AdaptedForecast,
+        live: bool,
+    ) -> None:
+        """Keep forecasts until their actuals arrive. ``batches`` is ``(rows, schedules)``."""
+        for place, expert in enumerate(self.experts):
+            if expert.pending is not None:
+                await_actuals(expert.pending, windows, batch=batches[:, place])
+        if self.combiner.learns:
+            await_actuals(self.unreviewed, windows, batch=batches[:, -1], **notes)
+        if live:
+            self.metrics.count(windows.slot, forecast.status)
+            if self.experts:
+                self.metrics.await_actuals(windows, forecast)
+        self.cache.store(windows, forecast)
+
+    def withdraw(self, slot: Tensor, cutoff: int) -> None:
+        """Take back these series' forecasts from this cutoff, which are about to be replaced."""
+        for pending in (self.unreviewed, self.metrics.pending, *(each.pending for each in self.experts)):
+            if pending is not None:
+                pending.withdraw(slot, cutoff)
+        counted = slot[self.metrics["counts"][slot].sum(1) > 0]  # a forecast of ``fit`` never was
+        self.metrics.count(counted, self.cache.peek("status")[counted], sign=-1)
+
+    def restart(self) -> None:
+        """For a stream that holds history alone: have each series warm up again."""
+        self.store.index["started"].fill_(False)
+        self.store.index["frontier"].fill_(NEVER)
+
+    def _review(self) -> None:
+        """Score forecasts and proposals, and refresh the scales."""
+        self.metrics.score()
+        if self.combiner.learns:
+            for feedback, rows, table in self.unreviewed.feedback(self.review.batch, whole_batches=False):
+                self.combiner.learn(feedback, rows, table)
+        slots = self.store.index.started
+        self.store.scales.update(slots, self.store.attribute("known", slots))

@@ -1,0 +1,129 @@
+"""What a panel must meet before the loop sees it. Each check raises a ``ValueError`` that names the cause."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import NEVER, first_true
+from ..config import LARGEST_STATE_GB, MOST_SERIES, require_count
+from ..data.grid import zone_name
+from ..data.panel import Panel
+from .buffer import SLACK
+from .store import SeriesStore
+from .stream import Stream
+
+LONE_LEAP = (27, 24)
+COMMON_LEAP = (330, 3)
+"""In days and in steps: how far a few last rows may leap ahead if most series stay behind, and if not."""
+
+
+def check_rows(stream: Stream, panel: Panel, zone: Any) -> None:
+    """Refuse rows that cannot continue those held, or that would not fit. Notes the first rows' zone."""
+    if not len(panel.step):
+        return
+    store = stream.store
+    name = None if zone is None else zone_name(zone)
+    if not len(store.index):
+        store.zone = name
+    elif (store.zone is None) != (name is None):
+        raise ValueError(
+            f"Earlier times had {store.zone or 'no time zone'}, but these have {name or 'none'}."
+        )
+    slots = store.index.find(panel.keys)
+    phases = np.append(store.index.peek("phase").cpu().numpy(), -1)[slots]
+    if (series := first_true((phases >= 0) & (phases != panel.phase))) is not None:
+        raise ValueError(
+            f"The new times of series {panel.keys[series].id!r} are off the grid of its earlier ones. "
+            "If they jitter, pass freq=..."
+        )
+    ends = np.append(store.history.peek("end").cpu().numpy(), NEVER)[slots]
+    _check_gaps(store, panel, ends, stream.settings.max_gap)
+    _check_size(stream, panel, slots, ends)
+
+
+def check_requests(stream: Stream, panel: Panel, needs_future: bool) -> None:
+    """Refuse to forecast what a series has already revealed, or without the covariates ahead."""
+    store = stream.store
+    asked = panel.requests
+    behind = store.ends(panel.keys)[asked.series] - asked.cutoff
+    if (request := first_true(behind > 0)) is not None:
+        raise ValueError(
+            f"Series {panel.keys[asked.series[request]].id!r} is asked for a forecast from "
+            f"{behind[request]} steps before its latest value, which this predictor has already seen. "
+            "Call reset() or use a new predictor to go back in time, or update() to revise past values."
+        )
+    for name in store.covariates.future if needs_future else ():
+        short = _covariate_ends(store, panel, name) < asked.cutoff + stream.task.horizon
+        if (request := first_true(short)) is not None:
+            raise ValueError(
+                f"The base needs the covariate {name!r} of series {panel.keys[asked.series[request]].id!r} "
+                f"for the next {stream.task.horizon} steps: pass it in future_df."
+            )
+
+
+def _covariate_ends(store: SeriesStore, panel: Panel, name: str) -> np.ndarray:
+    """For each request, the last step of this covariate that is held or comes with the panel."""
+    asked = panel.requests
+    ends = store.by_key(store.buffers[name].peek("end"), panel.keys, NEVER)[asked.series]
+    releases = None if panel.covariates is None else panel.covariates.dynamic.get(name)
+    if releases is not None:
+        owner = panel.owners[asked.series]
+        stop = releases.rows_through(owner.clip(0), asked.cutoff)
+        given = (owner >= 0) & (stop > releases.offsets[owner])
+        ends[given] = np.maximum(ends[given], releases.step[stop[given] - 1])
+    return ends
+
+
+def _check_gaps(store: SeriesStore, panel: Panel, ends: np.ndarray, max_gap: int | None) -> None:
+    filled = panel.counts > 0
+    first = panel.span[0]
+    jump = np.diff(panel.step, prepend=0)
+    jump[panel.offsets[:-1][filled]] = (first - np.where(ends == NEVER, first, ends))[filled]
+    limit = max_gap or store.grid.longest_gap
+    row = first_true(jump > limit)
+    reason = f"more than {limit:,} steps"
+    if row is None and max_gap is None:
+        row = _stray_row(store, panel, jump, ends)
+        reason = "far ahead of all other rows"
+    if row is not None:
+        series = panel.series[row]
+        times = store.grid.stamps(panel.step[row] - [jump[row], 0], panel.phase[[series] * 2], store.zone)
+        raise ValueError(
+            f"Series {panel.keys[series].id!r} jumps from {times[0]} to {times[1]}, {reason}. "
+            f"Is a time mistyped? If not, pass max_gap=... of {jump[row]} or more."
+        )
+
+
+def _stray_row(store: SeriesStore, panel: Panel, jump: np.ndarray, ends: np.ndarray) -> int | None:
+    """A row that leaps ahead of everything, with hardly any after it. Its series could never come back."""
+
+    def steps(days: int, least: int) -> int:
+        return store.history.length if store.grid.unit == "integer" else max(least, store.grid.steps_in(days))
+
+    rows = np.flatnonzero(jump >= min(steps(*LONE_LEAP), steps(*COMMON_LEAP)))
+    if not len(rows):
+        return None
+    series = panel.series[rows]
+    few = panel.offsets[series + 1] - rows <= max(3, store.grid.steps_in(1))
+    suspect = few & (panel.step[rows] > ends[series])
+    rows = rows[suspect]
+    series = series[suspect]
+    settled = panel.span[1].copy()
+    np.minimum.at(settled, series, panel.step[rows] - jump[rows])
+    rest = max(settled.max(), store.history.peek("end").cpu().numpy().max(initial=NEVER))
+    alone = 2 * len(set(series)) <= (panel.counts > 0).sum()
+    limit = min(steps(*LONE_LEAP), steps(*COMMON_LEAP)) if alone else steps(*COMMON_LEAP)
+    stray = first_true(panel.step[rows] - rest >= limit)
+    return None if stray is None else int(rows[stray])
+
+
+def _check_size(stream: Stream, panel: Panel, slots: np.ndarray, ends: np.ndarray) -> None:
+    store = stream.store
+    series = len(store.index) + int((slots < 0).sum())
+    require_count("The number of series", series, most=MOST_SERIES)
+    first, last = panel.span
+    added = np.where(ends == NEVER, last - first + 1, last - ends).clip(0, store.history.length + SLACK)
+    held = (store.history.peek("room").cpu().numpy().sum() + added.sum()).item()
+    steps = min(held, series * (store.history.length + SLACK))
+    size = series * stream.bytes_per_series + 8 * steps * (1 + len(store.buffers))
+    require_count(f"The state of {series:,} series in GB", size // 10**9, least=0, most=LARGEST_STATE_GB)
