@@ -24,8 +24,8 @@ def pipeline(name: str) -> Any:
 
 
 @cache
-def pretrained(name: str) -> Cached:
-    return Cached(as_backbone(pipeline(name)), name)
+def pretrained(name: str, bfloat16: bool = False) -> Cached:
+    return Cached(as_backbone(pipeline(name)), name, bfloat16)
 
 
 def load(name: str, panel: Panel, context_length: int, horizon: int) -> Any:

@@ -18,7 +18,9 @@ FOLDER = Path(os.environ.get("TTA_PLUGIN_CACHE", Path.home() / ".cache" / "tta_p
 class Cached(Backbone):
     """A quantile backbone that computes the forecast of each context once."""
 
-    def __init__(self, backbone: Backbone, name: str) -> None:
+    def __init__(self, backbone: Backbone, name: str, bfloat16: bool = False) -> None:
+        self.bfloat16 = bfloat16
+        name += "-bfloat16" * bfloat16
         self.backbone, self.module, self.levels = backbone, backbone.module, backbone.levels
         self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
         self.fixed_context, self.two_sided = backbone.fixed_context, backbone.two_sided
@@ -41,7 +43,8 @@ class Cached(Backbone):
         found = {key: row[0] for key in keys if (row := self.store.execute(query, (key,)).fetchone())}
         missing = torch.tensor([key not in found for key in keys])
         if missing.any():
-            quantiles = self.backbone.forecast(contexts[missing.repeat_interleave(sizes)]).quantiles
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+                quantiles = self.backbone.forecast(contexts[missing.repeat_interleave(sizes)]).quantiles
             windows = quantiles.float().cpu().split(sizes[missing].tolist())
             absent = [key for key in keys if key not in found]
             new = {key: window.numpy().tobytes() for key, window in zip(absent, windows, strict=True)}

@@ -31,17 +31,16 @@ class Task:
 
     def backtest(self, base: str, adapter: Any = "blend", **options: Any) -> pd.DataFrame:
         """The forecasts of the last windows, with the actuals."""
-        model = base if base == "seasonal-naive" else bases.pretrained(base)
+        model = base if base == "seasonal-naive" else bases.pretrained(base, bfloat16=base == "chronos-2")
         covariates = self.future_covariates if base == "chronos-2" else []
         predictor = TTAPredictor(
             model,
             adapter,
             prediction_length=self.horizon,
-            context_length=CONTEXT,
             quantile_levels=(*DECILES, 0.95),
             future_covariates=covariates,
             past_covariates=[],
-            **options,
+            **{"context_length": CONTEXT} | options,
         )
         result = backtest(predictor, self.df, n_windows=self.windows, step=self.step, keep_forecasts=True)
         return result.forecasts.dropna(subset="y")

@@ -2,9 +2,12 @@ import os
 from functools import cache
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+# Shrinking a failure of a whole backtest would take many minutes.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 

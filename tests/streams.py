@@ -1,7 +1,6 @@
-"""Streams whose forecasts were recorded with the release of saved format 1."""
+"""Unguarded streams whose forecasts were recorded with the release of saved format 1."""
 
 import numpy as np
-import pandas as pd
 
 from tta_plugin import DBCM, RACE, CoRe, TTAPredictor, backtest
 from tta_plugin.backbones import Backbone, Forecast
@@ -36,25 +35,9 @@ def backtested(model, df, **options):
     return backtest(model, df, keep_forecasts=True, **options).forecasts[COLUMNS].to_numpy()
 
 
-def blend_with_gaps():
-    model = TTAPredictor("seasonal-naive", prediction_length=12)
-    return backtested(model, frame(with_gaps(waves(3, 600))), n_windows=30, step=7)
-
-
 def unguarded_blend_with_gaps():
     model = predictor("blend", guard=False, calibrate=False)
     return backtested(model, frame(with_gaps(waves(3, 600))), n_windows=30, step=7)
-
-
-def ticks_with_a_newcomer():
-    df = frame(waves(3, 330))
-    times = df["ds"].unique()
-    model = predictor(["blend", DBCM(initial_gain=0.3)])
-    found = []
-    for end in range(240, 330, 5):
-        present = (df["unique_id"] != "s2") | (end >= 280)
-        found.append(model.predict_df(df[(df["ds"] < times[end]) & present]))
-    return pd.concat(found)[COLUMNS].to_numpy()
 
 
 def published_dbcm_on_channels():
@@ -75,9 +58,7 @@ def covariates():
 
 
 STREAMS = (
-    blend_with_gaps,
     unguarded_blend_with_gaps,
-    ticks_with_a_newcomer,
     published_dbcm_on_channels,
     race_and_core_after_fit,
     covariates,

@@ -145,7 +145,7 @@ def test_short_constant_and_empty_series_pass_through():
 def test_fit_serves_new_series_even_in_the_past():
     newcomer = frame(waves(1, 200, seed=5), ids=["new"], start="2020-01-01")
     actual = newcomer["y"][-8:].to_numpy()
-    table = predictor(warmup=0).fit(DF).predict_df(newcomer[:-8])
+    table = predictor().fit(DF).predict_df(newcomer[:-8])
     assert set(table["status"]) == {"adapted but lagging"}
     assert np.square(table["mean"] - actual).mean() < 0.3 * np.square(table["base"] - actual).mean()
 

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 from tta_plugin import DBCM, Adapter, backtest
 from tta_plugin.adapters import Proposal, State
-from tta_plugin.combine.guard import MEAN, WIDTH, fit_weights
+from tta_plugin.combine.guard import fit_weights
 
 from .helpers import entries, frame, last_value, predictor, waves
 
@@ -156,14 +156,14 @@ def test_the_solver_agrees_with_scipy(seed):
     target = offers @ random.normal(0.3, 0.5, sources) + random.normal(size=200)
     columns = torch.tensor(np.c_[offers, target, np.ones(200)])
     prior = random.dirichlet(np.ones(sources)) * random.choice([0.5, 1]) * (random.random(sources) < 0.8)
-    found = fit_weights((columns.T @ columns).expand(3, -1, -1), torch.tensor(prior).expand(3, -1), 4.0)
+    found = fit_weights(columns.T @ columns, torch.tensor(prior), 4.0)
     ridge = 4 * np.square(target - offers @ prior).mean()
 
     def loss(weights):
         return (np.square(target - offers @ weights).sum() + ridge * np.square(weights - prior).sum()) / 200
 
     at_most_one = {"type": "ineq", "fun": lambda weights: 1 - weights.sum()}
-    for row, constraints in ((MEAN, [at_most_one]), (WIDTH, [])):
-        bounds = [(0, None)] * sources
-        best = minimize(loss, prior, method="SLSQP", bounds=bounds, constraints=constraints, tol=1e-12)
-        np.testing.assert_allclose(found[row], best.x, atol=1e-3)
+    best = minimize(
+        loss, prior, method="SLSQP", bounds=[(0, None)] * sources, constraints=at_most_one, tol=1e-12
+    )
+    np.testing.assert_allclose(found, best.x, atol=1e-3)

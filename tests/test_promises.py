@@ -37,7 +37,7 @@ ADAPTERS = {
 @pytest.fixture(autouse=True)
 def trusting_guard(monkeypatch):
     """A trial is too short to prove a small gain, and a guard that mutes an adapter would hide its faults."""
-    monkeypatch.setattr("tta_plugin.combine.guard.HALF_TRUST", 0.05)
+    monkeypatch.setattr("tta_plugin.combine.guard.HALF_BELIEF", 0.05)
 
 
 @cache
@@ -114,7 +114,7 @@ def test_resume_in_a_new_process(tmp_path):
     (tmp_path / "header.json").write_text(json.dumps(header))
     script = """
 import tta_plugin.combine.guard
-tta_plugin.combine.guard.HALF_TRUST = 0.05
+tta_plugin.combine.guard.HALF_BELIEF = 0.05
 import json, sys, numpy as np
 from tta_plugin.checks import Trial
 trial = Trial(["dbcm", "blend"])

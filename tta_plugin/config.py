@@ -32,6 +32,7 @@ class Settings:
     guard: bool
     calibrate: bool
     bounds: Bounds
+    counts: bool | Literal["auto"]
     seed: int
     history_length: int
     expire_after: int
@@ -44,6 +45,8 @@ class Settings:
             )
         if self.warmup != "auto":
             require_count("warmup, unless 'auto',", self.warmup, least=0)
+        if self.counts not in ("auto", True, False):
+            raise ValueError(f"counts must be 'auto', True or False, not {self.counts!r}.")
         require_count("seed", self.seed, least=0)
         require_count("The number of quantile_levels", len(self.quantile_levels), most=MOST_LEVELS)
         require_count("history_length", self.history_length, most=LONGEST_HISTORY)

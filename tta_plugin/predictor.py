@@ -74,7 +74,9 @@ class TTAPredictor(Predictor):
         Whether quantiles move towards their nominal coverage.
     bounds
         ``(low, high)``, either of which may be ``None``. Under ``"auto"``, a series that has never been
-        negative is not corrected below zero or the base's own value, whichever is less.
+        negative stays at or above zero, and one that saturates at or below its ceiling.
+    counts
+        Whether quantiles are whole numbers. Under ``"auto"``, they are if the series' values all have been.
     seed
         For the adapters' initial weights and the draws of a sampling base.
     model
@@ -113,6 +115,7 @@ class TTAPredictor(Predictor):
         guard: bool = True,
         calibrate: bool = True,
         bounds: Bounds = "auto",
+        counts: bool | Literal["auto"] = "auto",
         seed: int = 0,
         model: str | None = None,
         output: Output = "quantiles",
@@ -146,6 +149,7 @@ class TTAPredictor(Predictor):
             guard,
             calibrate,
             tuple(bounds) if isinstance(bounds, list) else bounds,  # type: ignore[unreachable]
+            counts,
             seed,
             history_length,
             expire_after,

@@ -47,6 +47,8 @@ class Store(Protocol):
 
     def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
 
+    def true_values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
+
     def covariates_of(self, windows: "Windows", length: int) -> dict[str, Tensor]: ...
 
 
@@ -95,6 +97,8 @@ class Windows:
     """``(rows,)``: how many steps the base may be shown."""
     delay: Tensor
     """``(rows,)``: if actuals run late, how many were still to come at the forecast. They stay NaN."""
+    regime_start: Tensor
+    """``(rows,)``: the first step after the series' latest break, or ``NEVER``. Its ``past`` begins there."""
     season: Tensor
     """``(rows,)``: the series' period: the task's, unless its data clearly show another."""
     loc: Tensor
@@ -141,8 +145,13 @@ class Windows:
 
     @property
     def length(self) -> Tensor:
-        """``(rows,)``: how many steps of history are held up to the cutoff."""
-        return self.cutoff - self.oldest + 1
+        """``(rows,)``: how many steps of history are held up to the cutoff, since the latest break."""
+        return (self.cutoff - self.oldest.maximum(self.regime_start) + 1).clamp_(min=0)
+
+    @property
+    def context_length(self) -> Tensor:
+        """``(rows,)``: how many steps the base could be shown."""
+        return self.visible.minimum(self.cutoff - self.oldest + 1)
 
     @property
     def zero(self) -> Tensor:
@@ -157,11 +166,11 @@ class Windows:
 
     def available(self, length: int) -> int:
         """``length``, or the longest history among the rows if that is shorter."""
-        return min(length, int(self.length.max()))
+        return min(length, max(1, int(self.length.max())))
 
     def readable(self, length: int) -> int:
         """``length``, or the longest context among the rows if that is shorter."""
-        return min(length, int(self.length.minimum(self.visible).max()))
+        return min(length, int(self.context_length.max()))
 
     def earlier(self, steps: Tensor | int) -> Self:
         """The same series at earlier cutoffs, for their ``past`` alone."""
@@ -169,7 +178,7 @@ class Windows:
         return replace(self, cutoff=self.cutoff - back, delay=(self.delay - back).clamp_(min=0))
 
     def past(self, length: int) -> Tensor:
-        """``(rows, length)``: the values up to each cutoff, NaN where missing."""
+        """``(rows, length)``: the values up to each cutoff; NaN where missing, false or before a break."""
         return self.hide_late(self._past(length))
 
     def covariates(self, length: int) -> dict[str, Tensor]:
@@ -180,7 +189,7 @@ class Windows:
         return self.store.covariates_of(self, length)
 
     def context(self, length: int) -> Tensor:
-        """Like ``past``, but only what the base is shown."""
+        """``(rows, length)``: what the base is shown."""
         return self.to_scale(self.task.base.shown(self, length))
 
     def base(self, context: Tensor) -> Tensor:
@@ -245,7 +254,7 @@ class Windows:
         return values
 
     def _read(self, last: Tensor, length: int) -> Tensor:
-        return self.to_scale(self.store.values(self.slot, last, length, self.oldest))
+        return self.to_scale(self.store.true_values(self.slot, last, length, self.oldest))
 
 
 @dataclass(frozen=True)

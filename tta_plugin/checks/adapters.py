@@ -177,6 +177,36 @@ class _Witness(Adapter):
             self.inner.learn(state, feedback)
 
 
+def break_is_survived(trial: Trial) -> None:
+    """Soon after the base has recovered from a break, the guarded error is within 1.2 times its own."""
+    random = np.random.default_rng(trial.seed)
+    season = 24
+    time = np.arange(22 * season)
+    since = time - 13 * season - random.integers(season)
+    clean = 50 + 10 * np.sin(2 * np.pi * time / season) + random.normal(size=len(time))
+    panel = {
+        "level": clean + (since >= 0) * random.uniform(100, 2000),
+        "unit": clean / np.where(since >= 0, 1000, 1),
+        "false values": np.where((since >= -season) & (since < 0), -9999, clean),
+    }
+    ends = np.arange(10 * season, len(time) - HORIZON, HORIZON)
+    windows = [(name, int(end)) for name in panel for end in ends]
+    guarded = replace(trial, options=trial.options | {"guard": True})
+    found = guarded.run(windows, guarded.predictor("seasonal-naive"), panel)
+    recovered = ends[since[ends] >= season + 2 * HORIZON]
+    for name, values in panel.items():
+        actual = np.array([values[end : end + HORIZON] for end in recovered])
+        base = np.array([values[end - season : end - season + HORIZON] for end in recovered])
+        adapted = np.array([found[name, end][0] for end in recovered])
+        own, bases = (
+            np.convolve(np.square(each - actual).sum(1), np.ones(5), "valid") for each in (adapted, base)
+        )
+        if (worst := np.sqrt(own / bases).max()) > 1.2:
+            raise BrokenPromise(
+                f"A break is survived: after a change of {name}, the error is {worst:.2f} times the base's."
+            )
+
+
 def memory_is_bounded(trial: Trial) -> None:
     """On an endless stream in which series come and go, the state stops growing."""
     predictor = trial.predictor(history_length=64, expire_after=32)
@@ -201,6 +231,7 @@ PROMISES: tuple[Callable[[Trial], None], ...] = (
     retries_are_free,
     resume_is_exact,
     late_equals_on_time,
+    break_is_survived,
     memory_is_bounded,
 )
 

@@ -12,7 +12,7 @@ from ..arrays import between, bracket, interpolate
 from .record import Blocks, Evidence, Record
 
 GRID = (0.1, 0.4, 0.7, 1.05, 1.5, 1.8, 2.2, 2.8, 4.0, 6.0, 12.0)
-HALF_LIFE = 24.0
+HALF_LIFE = 48.0
 POOL_PRIOR = 8.0
 SERIES_PRIOR = 64.0
 SKEW_PRIOR = 200.0

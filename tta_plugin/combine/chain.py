@@ -1,9 +1,8 @@
-"""Frozen forecasts into scaled units, and the chain of steps from the guard to the issued forecast."""
+"""Frozen forecasts into scaled units, and their corrections back into raw ones, within the data's limits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,8 +10,7 @@ from torch import Tensor
 from ..adapters import Windows
 from ..arrays import interpolate
 from ..backbones import Forecast
-from ..config import Bounds, Settings
-from .calibration import Calibration
+from ..config import Settings
 
 OUTER_DECILE = 1.2815516
 """The standard normal's 0.9 quantile."""
@@ -28,10 +26,23 @@ class Status(IntEnum):
     CONSTANT_HISTORY = 4
     BASE_FAILED = 5
     FROZEN = 6
+    BREAK = 7
+    LOSING = 8
 
     @property
     def label(self) -> str:
         return self.name.lower().replace("_", " ")
+
+
+class Limits(NamedTuple):
+    """What each row's series has shown up to its cutoff, ``(rows,)`` in raw units."""
+
+    floor: Tensor
+    ceiling: Tensor
+    whole: Tensor
+    """Whether all its values were whole numbers."""
+    movement: Tensor
+    """The range of its latest values."""
 
 
 @dataclass(frozen=True)
@@ -46,31 +57,43 @@ class FrozenForecast:
     offsets: Tensor
     """Likewise at all levels, in scaled units and measured from its mean."""
     status: Tensor
-    never_negative: Tensor
+    limits: Limits
 
     def __getitem__(self, rows: slice) -> "FrozenForecast":
         if rows == slice(0, len(self.windows)):
             return self
-        return FrozenForecast(*(column[rows] for column in vars(self).values()))
+        *columns, limits = vars(self).values()
+        parts = [column[rows] for column in columns]
+        return FrozenForecast(*parts, Limits(*(column[rows] for column in limits)))  # type: ignore[call-arg]
 
 
-Step = Callable[[FrozenForecast, Forecast], Forecast]
+@dataclass(frozen=True)
+class Correction:
+    """What the guard gives and each later step changes. Until ``denormalise``, it is added to the base."""
+
+    mean: Tensor
+    """``(rows, horizon)``"""
+    quantiles: Tensor
+    """``(rows, horizon, levels)``, or with one column if all move together."""
+    status: Tensor
+    shares: Tensor | None = None
+    """``(rows, experts)``: their weights in the mean, averaged over the leads."""
+    notes: dict[str, Tensor] = field(default_factory=dict)
+    """What the steps need of these windows to learn from their actuals."""
+    borrowed: Tensor | float = 0.0
+    """The part of ``quantiles`` that gives a point base an interval. It is never held back."""
 
 
-def after_the_guard(calibration: Calibration, settings: Settings) -> list[Step]:
-    """The guard gives changes to the base in scaled units. ``denormalise`` makes them raw forecasts."""
-    if not settings.adapters:
-        return []
-    calibrating = [partial(calibrate, calibration)] if settings.calibrate else []
-    return [*calibrating, denormalise, partial(bound, settings.bounds)]
+def quantiles_of(base: Forecast) -> Tensor:
+    return base.mean[..., None] if base.quantiles is None else base.quantiles
 
 
-def normalise(windows: Windows, base: Forecast, status: Tensor, never_negative: Tensor) -> FrozenForecast:
+def normalise(windows: Windows, base: Forecast, status: Tensor, limits: Limits) -> FrozenForecast:
     levels = windows.task.levels
     failed = _failed(base)
     frozen = windows.to_scale(base.mean)
-    usable = windows.usable & ~failed & frozen.isfinite().all(1)
-    ordered = base.mean[..., None] if base.quantiles is None else _sorted(base.quantiles)
+    usable = windows.usable & ~failed & (status != Status.BREAK) & frozen.isfinite().all(1)
+    ordered = _sorted(quantiles_of(base))
     offsets = (ordered - base.mean[..., None]).div_((windows.scale * usable)[:, None, None]).float()
     offsets = offsets.nan_to_num_(0.0, 0.0, 0.0).expand(-1, -1, len(levels))
     spread = windows.spread
@@ -78,40 +101,41 @@ def normalise(windows: Windows, base: Forecast, status: Tensor, never_negative: 
         spread = offsets[..., [levels.index(level) for level in (0.1, 0.5, 0.9)]].diff().div_(OUTER_DECILE)
     windows = replace(windows, frozen=frozen.where(usable[:, None], 0.0), spread=spread, usable=usable)
     status = status.masked_fill(failed, Status.BASE_FAILED)
-    return FrozenForecast(windows, base, ordered, offsets, status, never_negative)
+    return FrozenForecast(windows, base, ordered, offsets, status, limits)
 
 
-def as_given(windows: Windows, base: Forecast, never_negative: Tensor) -> FrozenForecast:
+def as_given(windows: Windows, base: Forecast) -> FrozenForecast:
     """For a stream with no adapters, which reads only ``base`` and ``status``."""
     status = torch.where(_failed(base), Status.BASE_FAILED, Status.FROZEN)
-    return FrozenForecast(windows, base, base.mean, base.mean, status, never_negative)
+    return FrozenForecast(windows, base, base.mean, base.mean, status, Limits(status, status, status, status))
 
 
-def calibrate(calibration: Calibration, frozen: FrozenForecast, change: Forecast) -> Forecast:
-    assert change.quantiles is not None
-    quantiles = calibration.apply(frozen.windows.slot, frozen.offsets + change.quantiles)
-    return Forecast(change.mean, quantiles - frozen.offsets)
-
-
-def denormalise(frozen: FrozenForecast, change: Forecast) -> Forecast:
+def denormalise(frozen: FrozenForecast, change: Correction) -> Correction:
     """``base + scale * change``, where the scale of an unusable row is 0."""
-    assert change.quantiles is not None
     scale = (frozen.windows.scale * frozen.windows.usable)[:, None]
     quantiles = frozen.ordered.addcmul(scale[..., None], change.quantiles)
-    return Forecast(frozen.base.mean.addcmul(scale, change.mean), _sorted(quantiles))
+    unchanged = (change.status == Status.ADAPTED) & ~change.mean.any(1)
+    status = change.status.masked_fill(unchanged, Status.NO_GAIN_YET)
+    mean = frozen.base.mean.addcmul(scale, change.mean)
+    return replace(change, mean=mean, quantiles=_sorted(quantiles), status=status)
 
 
-def bound(bounds: Bounds, frozen: FrozenForecast, forecast: Forecast) -> Forecast:
-    """Under ``"auto"``, a row that was never negative stays above ``min(0, base)``."""
-    assert forecast.quantiles is not None
-    if bounds is None or bounds == (None, None):
-        return forecast
-    if bounds != "auto":
-        return forecast.map(lambda values: values.clamp(*bounds))
-    rows = frozen.never_negative[:, None]
-    mean = forecast.mean.maximum(frozen.base.mean.clamp(max=0)).where(rows, forecast.mean)
-    quantiles = forecast.quantiles.maximum(frozen.ordered.clamp(max=0))
-    return Forecast(mean, quantiles.where(rows[..., None], forecast.quantiles))
+def bound(settings: Settings, frozen: FrozenForecast, forecast: Correction) -> Correction:
+    """Round the quantiles of counts, and keep all within the bounds."""
+    limits = frozen.limits
+    mean = forecast.mean
+    quantiles = forecast.quantiles
+    if settings.counts is True:
+        quantiles = quantiles.round()
+    elif settings.counts == "auto" and limits.whole.any():
+        quantiles = quantiles.round().where(limits.whole[:, None, None], quantiles)
+    if settings.bounds == "auto":
+        mean = mean.clamp(limits.floor[:, None], limits.ceiling[:, None])
+        quantiles = quantiles.clamp(limits.floor[:, None, None], limits.ceiling[:, None, None])
+    elif settings.bounds is not None and settings.bounds != (None, None):
+        mean = mean.clamp(*settings.bounds)
+        quantiles = quantiles.clamp(*settings.bounds)
+    return replace(forecast, mean=mean, quantiles=quantiles)
 
 
 def move_samples(samples: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -1,23 +1,31 @@
 """From the experts' proposals to one correction. Values are scaled, and measured from the frozen mean."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 
 from ..adapters import Feedback, Proposal
 from ..adapters.windows import ERROR_LIMIT
-from ..arrays import batches
-from ..backbones import Forecast
+from ..arrays import DECILES, batches
+from ..config import Settings
 from ..state import State
+from . import trust
 from .calibration import Calibration
-from .chain import FrozenForecast
+from .chain import Correction, FrozenForecast, Status, bound, denormalise, quantiles_of
 from .error_size import ErrorSize
 from .guard import BASE, MEAN, MEDIAN, RECENT, WIDTH, Guard
 from .record import Blocks, Evidence
 
 ERRORS_PER_PART = 2**18
+LARGEST_CORRECTION = 3.0
+"""A forecast moves by at most the range of the series' latest values plus this many of the base's errors."""
+UNUSUAL = 3.0
+"""The median moves by at most this many usual corrections. The record says nothing about larger ones."""
+
+Step = Callable[[FrozenForecast, Correction], Correction]
 
 
 class Combiner:
@@ -38,25 +46,35 @@ class Combiner:
         self.learns = bool(experts) and (guard or calibrate)
         self.blocks = Blocks(horizon, device)
         self.guard = Guard(self.blocks, self.experts)
+        self.trust = trust.Trust(horizon, device)
         self.error_size = ErrorSize(self.blocks)
         self.calibration = Calibration(self.blocks, levels)
-        self.low, self.middle, self.high = (levels.index(level) for level in (0.1, 0.5, 0.9))
+        self.judged = [levels.index(level) for level in trust.JUDGED_LEVELS]
+        self.deciles = [levels.index(level) for level in DECILES]
+        self.low, self.middle, self.high = self.judged
+        self.nearest_decile = torch.arange(len(levels), device=device).clamp(self.low, self.high)
         self.normal = torch.special.ndtri(torch.tensor(levels, device=device))
 
     def components(self) -> dict[str, State]:
         return {
             "guard": self.guard.record,
             "coherence": self.guard.coherence,
+            "trust": self.trust.record,
             "error_size": self.error_size.record,
             "calibration": self.calibration.record,
         }
 
     def noted_rows(self) -> dict[str, Tensor]:
-        """Examples of what ``learn`` needs of a window: the offers and the uncalibrated quantiles."""
+        """Examples of what ``learn`` needs of a window."""
         horizon = len(self.blocks.of_lead)
+        judged = torch.zeros(horizon, len(self.judged))
         return {
             "offers": torch.zeros(horizon, 3, len(self.guard.sources)),
-            "quantiles": torch.zeros(horizon, len(self.normal)),
+            "quantiles": torch.zeros(horizon, len(self.normal)),  # as weighed, before calibration
+            "mean": torch.zeros(horizon),  # as weighed
+            "base": judged,
+            "calibrated": judged,  # in full
+            "final": judged,  # calibrated as far as that is trusted, before anything is held back
         }
 
     def shares(self, slot: Tensor) -> Tensor:
@@ -64,21 +82,18 @@ class Combiner:
         if not (self.guarded and self.learns):
             return self.normal.new_full((len(slot), len(self.experts)), 1 / max(len(self.experts), 1))
         weights = self.guard.record.fit(slot)[:, :, MEAN, : len(self.experts)]
-        return (weights * (self.blocks.lengths / self.blocks.ends[-1])[:, None]).sum(1)
+        weights = (weights * (self.blocks.lengths / self.blocks.ends[-1])[:, None]).sum(1)
+        return weights * self.trust.shares(slot)[:, trust.MEAN, None]
 
-    def weigh(
-        self, frozen: FrozenForecast, named: Mapping[str, Proposal]
-    ) -> tuple[Forecast, Tensor | None, dict[str, Tensor]]:
-        """The change to the base's forecast, the experts' shares in it, and notes for ``learn``.
-
-        Where a proposal is not finite, the base stands. With no experts, this is the base's own forecast.
-        """
+    def weigh(self, frozen: FrozenForecast, named: Mapping[str, Proposal]) -> Correction:
+        """Where a proposal is not finite, the base stands. With no experts, this is the base's forecast."""
         if not self.experts:
-            return frozen.base, None, {}
+            return Correction(frozen.base.mean, quantiles_of(frozen.base), frozen.status)
         proposals = [named[name] for name in self.experts]
         slot = frozen.windows.slot
         base = frozen.offsets
         count = len(proposals)
+        shares = self.shares(slot) * frozen.windows.usable[:, None]
         means = _limited(torch.stack([proposal.mean for proposal in proposals], 2))
         centre = self._centre(base)
         if not self.learns:
@@ -87,9 +102,10 @@ class Combiner:
                 if proposal.quantiles is not None:
                     shift, shape = self._apart(proposal.quantiles, centre, base - centre)
                     moves[index] = shift + shape - (base - centre)
-            return Forecast(means.mean(2), reduce(torch.add, moves) / count), self.shares(slot), {}
+            return Correction(means.mean(2), reduce(torch.add, moves) / count, frozen.status, shares)
 
-        recent = self._by_lead(self.error_size.record.fit(slot))[..., None] * self.normal
+        error_size = self._by_lead(self.error_size.record.fit(slot))
+        recent = error_size[..., None] * self.normal
         own = base - centre
         if self.calibrated:  # a base that gives no interval borrows that of its recent errors
             own = own.where((base[..., -1] > base[..., 0]).any(1)[:, None, None], recent)
@@ -103,41 +119,84 @@ class Combiner:
             offers[..., WIDTH, index] = self._width(shape)
 
         weights = self._by_lead(self.guard.record.fit(slot))
-        shares = weights[..., :WIDTH, :count] if self.guarded else 1 / count
-        shifts = (offers[..., :WIDTH, :count] * shares).sum(-1)
+        of_experts = weights[..., :WIDTH, :count] if self.guarded else 1 / count
+        shifts = (offers[..., :WIDTH, :count] * of_experts).sum(-1)
         quantiles = (centre + shifts[..., MEDIAN, None]).expand_as(own)
         if self.calibrated:
             for index, shape in shapes.items():
                 quantiles = quantiles.addcmul(weights[..., WIDTH, index, None], shape)
         else:
             quantiles = quantiles + own
-        change = Forecast(shifts[..., MEAN], quantiles - base)
-        return change, self.shares(slot), {"offers": offers, "quantiles": quantiles}
+        judged = quantiles[..., self.judged]
+        notes = {"offers": offers, "quantiles": quantiles, "mean": shifts[..., MEAN], "calibrated": judged}
+        notes |= {"base": (centre + own)[..., self.judged], "final": judged}
+        return Correction(
+            shifts[..., MEAN], quantiles - base, frozen.status, shares, notes, centre + own - base
+        )
 
-    def learn(self, feedback: Feedback, rows: Tensor, kept: Mapping[str, Tensor]) -> None:
-        """From windows whose ``rows`` of ``kept`` came from ``weigh``. A large panel is read in parts."""
+    def calibrate(self, frozen: FrozenForecast, change: Correction) -> Correction:
+        """Move the quantiles towards their nominal coverage, as far as doing so has lowered the loss."""
+        slot = frozen.windows.slot
+        mixed = change.notes["quantiles"]
+        calibrated = self.calibration.apply(slot, mixed)
+        # The loss says little about the tails, so their reach beyond the deciles is calibrated in full.
+        doubted = (calibrated - mixed).index_select(2, self.nearest_decile)
+        final = calibrated - doubted * (1 - self.trust.shares(slot)[:, trust.CALIBRATION, None, None])
+        notes = change.notes | {"calibrated": calibrated[..., self.judged], "final": final[..., self.judged]}
+        return replace(change, quantiles=final - frozen.offsets, notes=notes)
+
+    def hold_back(self, frozen: FrozenForecast, change: Correction) -> Correction:
+        """Issue as much as the series' own record supports, and no more than it has lately moved."""
+        slot = frozen.windows.slot
+        shares = self.trust.shares(slot)
+        raw = torch.stack([self.trust.recent_error(slot), frozen.limits.movement])
+        error, movement = (raw / frozen.windows.scale).float().nan_to_num_(0.0, 0.0)
+        largest = (movement + LARGEST_CORRECTION * error)[:, None]
+        mean = (change.mean * shares[:, trust.MEAN, None]).clamp_(-largest, largest)
+
+        moves = (change.quantiles - change.borrowed).mul_(shares[:, trust.QUANTILES, None, None])
+        shift = self._centre(moves)
+        usual = (self.trust.usual_size(slot) * error).where(error > 0, torch.inf)
+        allowed = UNUSUAL * usual[:, None, None]
+        moves = moves - shift + shift.clamp(-allowed, allowed)
+        quantiles = moves.clamp_(-largest[..., None], largest[..., None]).add_(change.borrowed)
+        losing = (change.status == Status.ADAPTED) & (shares[:, trust.MEAN] == 0)
+        status = change.status.masked_fill(losing, Status.LOSING)
+        return replace(change, mean=mean, quantiles=quantiles, status=status)
+
+    def start_afresh(self, slots: Tensor) -> None:
+        """After a break, these series are on probation again, and their intervals follow the new errors."""
+        if len(slots):
+            for record in (self.trust.record, self.error_size.record, self.calibration.record):
+                record.clear(slots)
+
+    def learn(self, feedback: Feedback, rows: Tensor, notes: Mapping[str, Tensor]) -> None:
+        """From windows with these ``rows`` of the ``notes``. A large panel is read in parts."""
         with torch.inference_mode():  # a quarter less time for each of many small operations
             slots = feedback.slot.unique()
             size = 1 + ERRORS_PER_PART // feedback.task.horizon
             slot, order = feedback.slot.sort(stable=True)
             for part in batches(slot, size):
                 evidence = Evidence(feedback[order[part]], self.blocks, len(slots))
-                self._note(evidence, rows[order[part]], kept)
+                self._note(evidence, rows[order[part]], notes)
             self.guard.refit(slots)
+            self.trust.refit(slots)
             for part in slots.split(size) if self.calibrated else ():
                 self.error_size.refit(part)
                 self.calibration.refit(part)
 
-    def _note(self, evidence: Evidence, rows: Tensor, kept: Mapping[str, Tensor]) -> None:
+    def _note(self, evidence: Evidence, rows: Tensor, notes: Mapping[str, Tensor]) -> None:
         place = evidence.lead.add(rows.index_select(0, evidence.row), alpha=len(self.blocks.of_lead))
-        offers, quantiles = (
-            kept[name].flatten(0, 1).index_select(0, place) for name in ("offers", "quantiles")
+        offers, quantiles, mean, base, calibrated, final = (
+            notes[name].flatten(0, 1).index_select(0, place)
+            for name in ("offers", "quantiles", "mean", "base", "calibrated", "final")
         )
-        miss = evidence.residual - quantiles[:, self.middle]
-        self.guard.note(evidence, offers, miss, self._width(quantiles))
-        self.guard.note_coherence(evidence, kept["offers"][:, :, MEAN][rows].sum(2))
+        mixed = quantiles[:, self.judged]
+        self.trust.note(evidence, mean, (base, final), (mixed, calibrated))
+        self.guard.note(evidence, offers, quantiles[:, self.deciles])
+        self.guard.note_coherence(evidence, notes["offers"][:, :, MEAN][rows].sum(2))
         if self.calibrated:
-            self.error_size.note(evidence, miss.abs())
+            self.error_size.note(evidence, (evidence.residual - quantiles[:, self.middle]).abs())
             self.calibration.note(evidence, quantiles)
 
     def _apart(self, quantiles: Tensor, centre: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
@@ -153,6 +212,15 @@ class Combiner:
 
     def _by_lead(self, by_block: Tensor) -> Tensor:
         return by_block.index_select(1, self.blocks.of_lead)
+
+
+def after_the_guard(combiner: Combiner, settings: Settings) -> list[Step]:
+    """The steps from the weighed correction to the forecast that is issued."""
+    if not settings.adapters:
+        return []
+    steps: list[Step] = [combiner.calibrate] if settings.calibrate else []
+    steps += [combiner.hold_back] if settings.guard else []
+    return [*steps, denormalise, partial(bound, settings)]
 
 
 def _limited(values: Tensor) -> Tensor:

@@ -1,22 +1,19 @@
-"""The guard: weighs the proposals against the base by their record.
+"""The guard's weights: how much each proposal counts against the base, by its record.
 
-Three regressions on revealed errors give non-negative weights by block of leads and by series:
-
-- ``MEAN``, by least squares, and ``MEDIAN``, by least absolute error. Their weights sum to at most 1;
-  the rest stays on the base.
-- ``WIDTH``, of the size of the errors on the widths on offer.
+Three regressions on revealed errors give non-negative weights that sum to at most 1, by block of leads and by
+series. ``MEAN`` lowers the squared error. ``MEDIAN`` moves all quantiles and ``WIDTH`` mixes their shapes,
+and both lower the pinball loss.
 
 Each is fitted in stages, every stage shrunk towards the one before: all series' slow record (each block
 from the previous block), their fast record, then the series' own slow and fast ones.
 """
 
-from functools import cache
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ..arrays import sum_by, triangle
+from ..arrays import DECILES, sum_by, triangle
 from .record import Blocks, Evidence, Record
 
 MEAN, MEDIAN, WIDTH = range(3)
@@ -31,12 +28,12 @@ COUNT = -1
 SLOW = 0
 HALF_LIVES = (256.0, 16.0)
 """Of the slow record and the fast one."""
-POOL_PRIORS = ((16, 4, 4), (32, 16, 32))
-SERIES_PRIORS = ((48, 16, 16), (64, 64, 64))
+POOL_PRIORS = ((16, 16, 32), (32, 64, 128))
+SERIES_PRIORS = ((48, 48, 64), (64, 128, 256))
 """In independent windows, for the slow and the fast record: mean, median, width."""
-HALF_TRUST = 8.0
+HALF_BELIEF = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
-LARGEST_ERROR = 16.0
+LARGEST_ERROR = 10.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
 ERRORS_PER_BATCH = 8192
 SERIES_PER_BATCH = 1024
@@ -55,20 +52,29 @@ class Guard:
         self.prior = torch.zeros(3, sources, dtype=torch.float64, device=device)
         self.prior[:WIDTH, :BASE] = 0.7 / max(len(experts), 1)
         self.prior[WIDTH, BASE] = 1
+        self.levels = torch.tensor(DECILES, device=device)
+        self.normal = torch.special.ndtri(self.levels)
+        density = torch.distributions.Normal(0, 1).log_prob(self.normal).exp()
+        moves = torch.stack([torch.ones_like(density), self.normal], 1)  # of the deciles: a shift, a widening
+        self.newton_steps = moves / (density @ moves.square())
         self.strengths = self.prior.new_tensor([POOL_PRIORS, SERIES_PRIORS])
 
-    def note(self, evidence: Evidence, offers: Tensor, miss: Tensor, width: Tensor) -> None:
-        """Score ``offers``, ``(errors, 3, sources)``, given the issued median's miss and the width."""
+    def note(self, evidence: Evidence, offers: Tensor, deciles: Tensor) -> None:
+        """Score ``offers``, ``(errors, 3, sources)``, given the ``(errors, 9)`` deciles of their mix."""
         residual = evidence.residual
-        size = miss.abs()
+        width = (deciles[:, -1] - deciles[:, 0]) / (2 * self.normal[-1])
         typical = self._typical_error(evidence.slots).take(evidence.cell)
-        expected = width.where(width > 0, typical).add_(typical, alpha=0.1)
-        # Least squares on this is a Newton step on absolute error: only the side of the actual counts.
-        side = (residual - miss).addcdiv_(expected * miss, size.add(expected, alpha=0.03))
-        target = torch.stack([residual, side, 1.2 * size])[:, None]
+        expected = width.where(width > 0, typical) + 0.1 * typical
+
+        # Least squares on these targets is a Newton step on the pinball loss. Its slope at a quantile is
+        # 1{actual > quantile} - (1 - level), smoothed so that rounding flips nothing. Its curvature is the
+        # density there, taken as that of a normal with the expected error.
+        slopes = ((residual[:, None] - deciles) / (0.05 * expected[:, None])).sigmoid_() - (1 - self.levels)
+        steps = slopes @ self.newton_steps * expected[:, None]
+        target = torch.stack([residual, deciles[:, 4] + steps[:, 0], width + steps[:, 1]])[:, None]
         columns = torch.cat([offers.permute(1, 2, 0), target, target], 1)  # (3, sources + 2, errors)
         damping = (LARGEST_ERROR * typical / columns[MEAN].abs().amax(0)).clamp_(max=1)
-        emphasis = [damping.square(), damping / expected, (width > 0) * damping / expected.maximum(size / 4)]
+        emphasis = [damping.square(), damping / expected, (width > 0) * damping / expected]
         columns *= torch.stack(emphasis).mul_(evidence.weight).sqrt_()[:, None]
         columns[:, COUNT] = evidence.weight.sqrt()
         sums = columns.new_zeros(evidence.worth.numel(), 3 * len(self.halves.row))
@@ -108,13 +114,13 @@ class Guard:
         proof = _significance(slow_sums, slow) / coherence
         for earlier, later in pairwise(proof):
             later.add_(earlier, alpha=0.5)
-        pooled = fast * _trust(proof)
+        pooled = fast * _belief(proof)
         lately = fast - slow
         for part in slots.split(SERIES_PER_BATCH):
             slow_sums, fast_sums = self._unpacked(self.record["sums"].index_select(0, part)).unbind(2)
             weights = fit_weights(fast_sums, fit_weights(slow_sums, slow, own_slow) + lately, own_fast)
             own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
-            self.record.store(pooled, part, weights * _trust(own_proof))
+            self.record.store(pooled, part, weights * _belief(own_proof))
 
     def _unpacked(self, sums: Tensor) -> Tensor:
         return self.halves.unpack(sums.double())
@@ -129,6 +135,7 @@ class Guard:
 def _gain_and_noise(sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """How much of the summed squared target the weights explain, and what is left per independent window."""
     total = sums[..., TARGET, TARGET]
+    # total - |target - offers @ weights|^2 = weights . (2 * cross - gram @ weights)
     fitted = (sums[..., :TARGET, :TARGET] * weights.unsqueeze(-2)).sum(-1)
     gain = (weights * fitted.neg_().add_(sums[..., TARGET, :TARGET], alpha=2)).sum(-1)
     return gain, (total - gain).maximum(0.01 * total).div_(sums[..., COUNT, COUNT].clamp(min=1e-9)).add_(
@@ -141,10 +148,10 @@ def _significance(sums: Tensor, weights: Tensor) -> Tensor:
     return torch.div(*_gain_and_noise(sums, weights)).clamp_(min=0)
 
 
-def _trust(significance: Tensor) -> Tensor:
-    trust = (HALF_TRUST / significance).pow_(4).add_(1).reciprocal_()
-    trust[..., WIDTH] = 1
-    return trust.unsqueeze(-1)
+def _belief(significance: Tensor) -> Tensor:
+    belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
+    belief[..., WIDTH] = 1
+    return belief.unsqueeze(-1)
 
 
 def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
@@ -152,12 +159,11 @@ def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
     ridge = (_gain_and_noise(sums, prior)[1] * strength).unsqueeze(-1)
     gram = sums[..., :TARGET, :TARGET]
     cross = sums[..., TARGET, :TARGET].addcmul(ridge, prior)
-    limit = _limits(sums.device)
     # Each broken constraint becomes a steep penalty, until the set of them settles.
     # The prior's set is tried first.
     wall = gram.diagonal(0, -1, -2).sum(-1, keepdim=True).add_(ridge, alpha=prior.shape[-1]).mul_(1e6)
     negative = (prior <= 0).expand_as(cross)
-    excess = (prior.sum(-1, keepdim=True) > limit - 1e-9).expand_as(wall)
+    excess = (prior.sum(-1, keepdim=True) > 1 - 1e-9).expand_as(wall)
     for _ in range(2 * prior.shape[-1]):
         ceiling = wall * excess
         walled = gram + ceiling.unsqueeze(-1)
@@ -165,14 +171,8 @@ def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:
         weights = torch.linalg.solve_ex(walled, cross + ceiling)[0]
         before = (negative, excess)
         negative = weights <= 0
-        excess = weights.sum(-1, keepdim=True) > limit
+        excess = weights.sum(-1, keepdim=True) > 1
         if torch.equal(negative, before[0]) and torch.equal(excess, before[1]):
             break
     weights.clamp_(min=0)
-    return weights / weights.sum(-1, keepdim=True).div_(limit).clamp_(min=1)
-
-
-@cache
-def _limits(device: torch.device) -> Tensor:
-    """What the weights of the mean, the median and the width may sum to."""
-    return torch.tensor([[1], [1], [torch.inf]], dtype=torch.float64, device=device)
+    return weights / weights.sum(-1, keepdim=True).clamp_(min=1)

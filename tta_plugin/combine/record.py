@@ -14,8 +14,8 @@ BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 
 
 class Blocks:
-    def __init__(self, horizon: int, device: torch.device) -> None:
-        self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in BLOCK_ENDS}), device=device)
+    def __init__(self, horizon: int, device: torch.device, ends: tuple[float, ...] = BLOCK_ENDS) -> None:
+        self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in ends}), device=device)
         self.lengths = self.ends.diff(prepend=self.ends.new_zeros(1))
         self.of_lead = torch.repeat_interleave(self.lengths)
         self.averages = torch.nn.functional.one_hot(self.of_lead) / self.lengths
@@ -50,6 +50,8 @@ class Evidence:
         self.weight = (self.independence / blocks.lengths).take(block.add(self.row, alpha=len(blocks)))
         self.residual = feedback.residual.take(self.lead.add(self.row, alpha=feedback.task.horizon))
         self.worth = self.total(self.weight)
+        self.voice = torch.ones_like(self.worth[:, 0])
+        """``(series,)``: how much each is heard in the pool."""
 
     def total(self, values: Tensor) -> Tensor:
         """``(errors, ...)`` summed to ``(series, blocks, ...)``."""
@@ -71,25 +73,29 @@ class Record(State):
         half_lives: tuple[float, ...],
         fitted: tuple[int, ...],
         by_series: bool = True,
+        **further_rows: Tensor,
     ) -> None:
         self.rates = -1 / torch.tensor(half_lives, device=blocks.ends.device).view(-1, *[1] * len(shape))
         sums = torch.zeros(len(blocks), len(half_lives), *shape)
         fit = torch.zeros((len(blocks), *fitted))
         own = {"sums": sums, "fit": fit, "is_fitted": torch.tensor(False)} if by_series else {}
-        super().__init__({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own)
+        super().__init__({"pooled_sums": sums.clone(), "pooled_fit": fit.clone()}, own | further_rows)
         self.to(self.rates.device)
 
     def add(self, evidence: Evidence, sums: Tensor, worth: Tensor, present: Tensor | None = None) -> None:
         """Add ``(series, blocks, ...)``. The cells ``present`` are by default those with any ``worth``."""
         shape = (*worth.shape, *[1] * self.rates.ndim)
-        sums = sums[:, :, None]
+        if sums.ndim < len(shape):  # the same for each memory
+            sums = sums[:, :, None]
         keep = (worth.view(shape) * self.rates).exp2_()
         if "sums" in self:
             own = self["sums"]
             own.index_copy_(0, evidence.slots, torch.addcmul(sums, own.index_select(0, evidence.slots), keep))
         count = (worth > 0 if present is None else present).view(shape).sum(0).clamp_(min=1)
         kept = ((keep - 1).sum(0) / count + 1) ** evidence.share
-        self["pooled_sums"].mul_(kept).addcmul_(sums.sum(0), (evidence.share / count).sqrt_())
+        self["pooled_sums"].mul_(kept).addcmul_(
+            torch.tensordot(evidence.voice, sums, 1), (evidence.share / count).sqrt_()
+        )
 
     def store(self, pooled: Tensor, slots: Tensor, own: Tensor) -> None:
         self["pooled_fit"].copy_(pooled)

@@ -12,6 +12,7 @@ import torch
 
 from ..adapters import Adapter
 from ..arrays import NEVER, triangle
+from ..combine import trust
 from ..combine.guard import WIDTH_SOURCES
 from ..stream.experts import expert_names
 from .folder import StateError
@@ -39,9 +40,17 @@ def _rows_to_cells(arrays: Arrays) -> Arrays:
     }
 
 
+def _more_statuses(arrays: Arrays) -> Arrays:
+    """Version 2 of the metrics also counts ``break`` and ``losing``."""
+    counts = np.pad(arrays["counts"], ((0, 0), (0, 2)))
+    return arrays | {"counts": counts, "total counts": np.pad(arrays["total counts"], (0, 2))}
+
+
 MIGRATIONS: dict[str, list[Callable[[Arrays], Arrays]]] = {
     "history": [_rows_to_cells],
     "covariate": [_rows_to_cells],
+    "metrics": [_more_statuses],
+    "scales": [dict],  # version 2 has the regime, which is found when the series is next measured
 }
 """By the kind of component: the steps from version 1 on."""
 
@@ -143,6 +152,7 @@ def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> d
         "store": {
             "static": old["static"]["values"],
             "negative_since": history["negative_since"],
+            "fractional_since": np.where((history["values"] % 1 > 0).any(1), history["first"], -NEVER),
             "runs_late": no.copy(),
         },
         "history": taken(history, "values", "origin", "first", "end"),
@@ -168,7 +178,27 @@ def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> d
             parts[f"pending:{name}"] = old[f"learner{place}"] | _with_progress(
                 old[f"learner{place} windows"], history
             )
-    return parts
+    reviewed = parts["pending:review"]
+    judged = reviewed["quantiles"][
+        ..., [header["quantile_levels"].index(level) for level in trust.JUDGED_LEVELS]
+    ]
+    reviewed |= {
+        "mean": np.zeros_like(reviewed["frozen"]),
+        "base": judged,
+        "calibrated": judged,
+        "final": judged,
+    }
+    return parts | {"trust": _full_trust(roster["started"])}
+
+
+def _full_trust(started: np.ndarray) -> Arrays:
+    """Format 1 issued its corrections in full, and its series are no newcomers."""
+    record = trust.Trust(1, torch.device("cpu")).record
+    record.grow(len(started))
+    record["sums"][started, ..., trust.WINDOWS] = trust.PROBATION
+    record["fit"].fill_(1)
+    record["is_fitted"][started] = True
+    return {name: array.numpy() for name, array in record.export().items()}
 
 
 def _with_progress(windows: Arrays, history: Arrays) -> Arrays:

@@ -8,17 +8,16 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..adapters import Windows
 from ..arrays import NEVER, batches
 from ..backbones import Forecast
-from ..combine.chain import FrozenForecast, Status, as_given, normalise
+from ..combine.chain import FrozenForecast, as_given, normalise
 from ..data.panel import Panel, Requests
+from .assessment import assess
 from .buffer import SLACK
 from .runner import Runner
-from .scaling import MIN_OBSERVATIONS
 from .stream import Stream
 
 VALUES_PER_CUTOFF_BATCH = 2**22
@@ -55,15 +54,9 @@ class CutoffBatch:
     def _normalise(self, rows: slice) -> FrozenForecast:
         store = self.stream.store
         windows = store.scales.refreshed(self.windows[rows])
-        never_negative = store.peek("negative_since")[windows.slot] > windows.cutoff
         if not self.stream.experts:
-            return as_given(windows, self.base[rows], never_negative)
-        status = torch.where(
-            windows.cutoff < store.index.frontier, Status.ADAPTED_BUT_LAGGING, Status.ADAPTED
-        )
-        status[windows.scale == 0] = Status.CONSTANT_HISTORY
-        status[store.scales.peek("observations")[windows.slot] < MIN_OBSERVATIONS] = Status.SHORT_HISTORY
-        return normalise(windows, self.base[rows], status, never_negative)
+            return as_given(windows, self.base[rows])
+        return normalise(windows, self.base[rows], *assess(store, windows, self.base[rows]))
 
     def _next_rescaling(self, row: int) -> int:
         """The first row for which a review may have changed a scale. A wrong guess only costs time."""

@@ -65,7 +65,7 @@ class SeriesBuffer(State):
     def write(self, slot: Tensor, step: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Store values, the last of any repeats.
 
-        Returns the slots in which a past value changed, and those among them in which it had been missing.
+        Returns the slot of each past value that changed, and whether it had been missing.
         """
         old_first = self.peek("first")
         old_end = self.peek("end")
@@ -89,7 +89,7 @@ class SeriesBuffer(State):
             self.put("cells", cell, value)
         rows = ((step <= old_end[slot]) & _differ(before, value)).nonzero()[:, 0]
         changed = slot[rows]
-        return changed, changed[before[rows].isnan() & (step[rows] >= old_first[changed])]
+        return changed, before[rows].isnan() & (step[rows] >= old_first[changed])
 
     def export(self) -> dict[str, Tensor]:
         """Packed with no spare room, so that equal contents give equal arrays."""

@@ -29,15 +29,15 @@ def run(stream: Stream, cutoffs: CutoffQueue, live: bool) -> Answers:
         proposals = {expert.name: expert.propose(frozen.windows) for expert in stream.experts}
 
         # 5. Guard: weigh the proposals against the base by their record.
-        forecast, shares, notes = stream.combiner.weigh(frozen, proposals)
+        correction = stream.combiner.weigh(frozen, proposals)
 
-        # 6. Calibrate, return to raw units, and bound.
+        # 6. Calibrate, hold back what has lately lost, return to raw units, and bound.
         for step in stream.chain:
-            forecast = step(frozen, forecast)
+            correction = step(frozen, correction)
 
         # 7. Record the forecast, to be scored and learned from when its actuals arrive.
-        adapted = AdaptedForecast.of(frozen, forecast, shares)
-        stream.record(frozen.windows, batches, notes, adapted, live)
+        adapted = AdaptedForecast.of(frozen, correction)
+        stream.record(frozen.windows, batches, correction.notes, adapted, live)
         yield positions, adapted
 
 

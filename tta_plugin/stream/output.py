@@ -11,7 +11,7 @@ from torch import Tensor
 from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH
 from ..backbones import Forecast
-from ..combine.chain import FrozenForecast, Status, move_samples
+from ..combine.chain import Correction, FrozenForecast, Status, move_samples, quantiles_of
 from ..config import Settings
 from ..state import State
 
@@ -32,15 +32,12 @@ class AdaptedForecast:
     base_samples: Tensor | None = None
 
     @classmethod
-    def of(cls, frozen: FrozenForecast, forecast: Forecast, shares: Tensor | None) -> "AdaptedForecast":
+    def of(cls, frozen: FrozenForecast, final: Correction) -> "AdaptedForecast":
         base = frozen.base
         levels = len(frozen.windows.task.levels)
-        unchanged = (frozen.status == Status.ADAPTED) & (forecast.mean == base.mean).all(1)
-        status = frozen.status.masked_fill(unchanged, Status.NO_GAIN_YET)
-        quantiles = _at_all_levels(forecast, levels)
-        return cls(
-            forecast.mean, quantiles, base.mean, _at_all_levels(base, levels), status, shares, base.samples
-        )
+        quantiles = final.quantiles.expand(-1, -1, levels)
+        base_quantiles = quantiles_of(base).expand(-1, -1, levels)
+        return cls(final.mean, quantiles, base.mean, base_quantiles, final.status, final.shares, base.samples)
 
     @classmethod
     def join(cls, parts: Sequence["AdaptedForecast"]) -> "AdaptedForecast":
@@ -92,7 +89,7 @@ class ForecastCache(State):
 
     def came_from(self, slot: Tensor, base: Forecast) -> bool:
         """Whether the base's forecasts behind these were the same."""
-        quantiles = base.mean[..., None] if base.quantiles is None else base.quantiles
+        quantiles = quantiles_of(base)
         pairs = (("base_mean", base.mean), ("base_quantiles", quantiles))
         return all(self.peek(name)[slot].isclose(value, 0, 0, equal_nan=True).all() for name, value in pairs)
 
@@ -138,10 +135,5 @@ def collect(
     return columns | {"status": LABELS[columns["status"]]}
 
 
-def _at_all_levels(forecast: Forecast, levels: int) -> Tensor:
-    quantiles = forecast.mean[..., None] if forecast.quantiles is None else forecast.quantiles
-    return quantiles.expand(-1, -1, levels)
-
-
 def _shown(windows: Windows) -> Tensor:
-    return windows.length.minimum(windows.visible).clamp(max=windows.task.context_length)
+    return windows.context_length.clamp(max=windows.task.context_length)

@@ -115,7 +115,12 @@ class PendingForecasts(State):
             names = ("loc", "scale", "usable", "visible", "delay", "frozen", "spread")
             fields = take_rows({name: table[name] for name in names}, rows)
             windows = self.store.windows(slot, cutoff, known[rows], **fields)
-            residual = windows.to_scale(news.pop("actual")).sub_(windows.frozen)
+            actual = news.pop("actual")
+            residual = windows.to_scale(actual).sub_(windows.frozen)
+            # Nothing is learned from a false value, or from a forecast that was made before a break.
+            true = ~self.store.scales.is_implausible(slot, actual) & (cutoff >= windows.regime_start)[:, None]
+            news["revealed"] = news["revealed"] & true
+            news["fresh"] = news["fresh"] & true
             latest = (batch == closing) & news.pop("advanced")
             fields = windows.columns()
             fields.update(news)

@@ -16,7 +16,7 @@ from ..data.placing import UNKNOWN
 from ..state import State
 from .buffer import SeriesBuffer
 from .index import SeriesIndex
-from .scaling import Scales
+from .scaling import MIN_OBSERVATIONS, Scales
 
 LONGEST_DELAY = 4096
 """The most steps that a feed's actuals may run behind its rows."""
@@ -56,6 +56,7 @@ class SeriesStore(State):
         rows = {
             "static": torch.full((len(kept.static),), torch.nan, dtype=torch.float64),
             "negative_since": torch.tensor(-NEVER),
+            "fractional_since": torch.tensor(-NEVER),
             "runs_late": torch.tensor(False),  # an actual has come after its step had passed
         }
         super().__init__(per_series=rows)
@@ -156,6 +157,9 @@ class SeriesStore(State):
     def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
         return self.history.read(slot, cutoff, length, oldest)
 
+    def true_values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+        return self.scales.read(slot, cutoff, length, oldest)
+
     def covariates_of(self, windows: Windows, length: int) -> dict[str, Tensor]:
         found = {
             name: self._covariate(name, windows.slot, windows.cutoff, length, windows.oldest)
@@ -192,11 +196,29 @@ class SeriesStore(State):
         return self.buffers[name].read(slot, cutoff + ahead, length + ahead, oldest)
 
     def _write_actuals(self, slot: Tensor, step: Tensor, value: Tensor) -> Tensor:
-        self["negative_since"].scatter_reduce_(0, slot, step.where(value < 0, -NEVER), "amin")
-        changed, filled = self.history.write(slot, step, value)
-        if len(filled):
+        changed, was_missing = self.history.write(slot, step, value)
+        self._note_kinds(slot, step, value)
+        self.scales.watch(slot, value)
+        if len(changed):
+            filled = changed[was_missing]
             self["runs_late"][filled] |= self.attribute("started", filled)
+            self.reconsider(changed[~was_missing].unique())
         return changed
+
+    def reconsider(self, slots: Tensor) -> None:
+        """Take again what was taken from these series' values, of which some may have been false."""
+        self.scales["observations"][slots] = self.scales["observations"][slots].clamp(max=MIN_OBSERVATIONS)
+        self["negative_since"][slots] = self["fractional_since"][slots] = -NEVER
+        for part in slots.split(1 + VALUES_PER_BATCH // self.history.length) if len(slots) else ():
+            end = self.history.peek("end")[part]
+            origin = self.history.peek("origin")[part]
+            values = self.history.read(part, end, int((end - origin).max()) + 1, origin)
+            step = end[:, None] + torch.arange(1 - values.shape[1], 1, device=self.device)
+            self._note_kinds(part.repeat_interleave(values.shape[1]), step.flatten(), values.flatten())
+
+    def _note_kinds(self, slot: Tensor, step: Tensor, value: Tensor) -> None:
+        self["negative_since"].scatter_reduce_(0, slot, step.where(value < 0, -NEVER), "amin")
+        self["fractional_since"].scatter_reduce_(0, slot, step.where(value.frac().abs() > 0, -NEVER), "amin")
 
     def _write_covariates(
         self, given: CovariateValues, slot: np.ndarray, owner: np.ndarray, requests: Requests

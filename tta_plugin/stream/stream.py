@@ -8,8 +8,7 @@ from torch import Tensor
 
 from ..adapters import Task, Windows
 from ..arrays import NEVER
-from ..combine.chain import after_the_guard
-from ..combine.combiner import Combiner
+from ..combine.combiner import Combiner, after_the_guard
 from ..config import Settings
 from ..data.covariates import Covariates
 from ..data.grid import Grid
@@ -41,7 +40,7 @@ class Stream:
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
         self.combiner = Combiner(horizon, task.levels, names, settings.guard, settings.calibrate, base.device)
-        self.chain = after_the_guard(self.combiner.calibration, settings)
+        self.chain = after_the_guard(self.combiner, settings)
         self.unreviewed = learners_pending(self.store, **self.combiner.noted_rows())
         self.review = Schedule(horizon)
         self.review_period = max(4, min(horizon, 12), horizon // 4)
@@ -159,7 +158,7 @@ class Stream:
         for expert in self.experts:
             if expert.schedule.is_over(step):
                 expert.schedule.open(step, expert.period(windows()))
-        if self.review.is_over(step):
+        if self.review.is_over(step) or (self.review.learned and self.settings.guard):  # it must not rest
             self.review.open(step, self.review_period)
 
     def record(
@@ -202,4 +201,5 @@ class Stream:
             for feedback, rows, table in self.unreviewed.feedback(self.review.batch, whole_batches=False):
                 self.combiner.learn(feedback, rows, table)
         slots = self.store.index.started
-        self.store.scales.update(slots, self.store.attribute("known", slots))
+        broken = self.store.scales.update(slots, self.store.attribute("known", slots))
+        self.combiner.start_afresh(broken)

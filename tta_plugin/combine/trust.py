@@ -1,0 +1,143 @@
+"""How much of a finished correction to issue, by what such corrections have lately gained and lost.
+
+A share ``s`` of a correction has the loss ``base - 2 * s * along + s**2 * size``, which is least at
+``s = along / size``. Both sums count relative to the base's own recent error. So a correction that dwarfs
+that error is judged within a window or two, whatever the series or the pool did before; a small one, slowly.
+"""
+
+import torch
+from torch import Tensor
+
+from ..arrays import sum_by
+from .record import Blocks, Evidence, Record
+
+MEAN, QUANTILES, CALIBRATION = range(3)
+JUDGED_LEVELS = (0.1, 0.5, 0.9)
+HALF_LIVES = (64.0, 4.0)
+"""Of the slow record and the fast one, in independent windows."""
+LARGEST_EVIDENCE = 2.0
+LARGEST_LOSS = 50.0
+"""In squared recent errors: the most that a window adds to a record, and a losing one to the fast record."""
+POOL_PRIOR = 1.0
+SERIES_PRIOR = 1.0
+FAST_PRIOR = 8.0
+"""Likewise: what draws the pool to its first guess, a series to the pool, and its fast record to its slow."""
+FIRST_GUESS = (1.0, 1.0, 0.15)
+NO_TRUST = 0.2
+FULL_TRUST = 0.7
+"""Between these best shares, the issued share rises from 0 to 1. Below a half, the whole would lose."""
+NEWCOMERS_SHARE = 0.3
+PROBATION = 8.0
+"""A series with no record is issued so much, and all after this many windows or as many as any other has."""
+
+ERROR_HALF_LIFE = 4.0
+ERROR_FACTOR = 4.0
+STEEPEST_FALL = 30.0
+"""The recent error stays within that factor of the latest one, but falls by no more than this in a window."""
+LEAP = 1.5
+ALONG, SIZE, WINDOWS = range(3)
+
+
+class Trust:
+    def __init__(self, horizon: int, device: torch.device) -> None:
+        whole = Blocks(horizon, device, ends=(1.0,))
+        self.horizon = horizon
+        self.record = Record(whole, (3, 3), HALF_LIVES, (3,), error=torch.zeros((), dtype=torch.float64))
+        self.record["pooled_fit"][:] = torch.tensor(
+            [NEWCOMERS_SHARE, NEWCOMERS_SHARE, FIRST_GUESS[CALIBRATION]]
+        )
+        self.levels = torch.tensor(JUDGED_LEVELS, device=device)
+
+    def shares(self, slot: Tensor) -> Tensor:
+        """``(rows, 3)``: of the changes to the mean and to the quantiles, and of the calibration."""
+        return self.record.fit(slot)[:, 0]
+
+    def recent_error(self, slot: Tensor) -> Tensor:
+        """``(rows,)``: the base's recent root mean squared error in raw units; 0 with no record."""
+        return self.record.peek("error")[slot]
+
+    def usual_size(self, slot: Tensor) -> Tensor:
+        """``(rows,)``: the size of the corrections on record, in recent errors; 1 with no record."""
+        _, size, windows = self.record.peek("sums")[slot, 0, 0, :CALIBRATION].unbind(2)
+        return ((size + 0.1) / (windows + 0.1)).amax(1).sqrt()
+
+    def note(self, evidence: Evidence, mean: Tensor, *changes: tuple[Tensor, Tensor]) -> None:
+        """Score the change to the mean, and the other two as ``(errors, JUDGED_LEVELS)`` before and after."""
+        series = evidence.series[evidence.row]
+        scale = evidence.feedback.scale[evidence.row]
+        weight = evidence.independence[evidence.row, -1] / self.horizon
+        residual = evidence.residual
+
+        def by_series(values: Tensor) -> Tensor:
+            return sum_by(series, values, len(evidence.slots))
+
+        worth = by_series(weight)
+        square = (residual.square() + 1e-10) * scale.square()
+        now = (by_series(square * weight) / worth).sqrt()
+        error = self._renew_error(evidence.slots, now, worth, by_series(torch.ones_like(weight)))
+        unit = (error[series] / scale).float()
+
+        # A relative change of the pinball loss, which is about 0.24 errors, is half that of the squared one.
+        change = mean / unit
+        terms = [change * residual / unit, change.square(), torch.ones_like(unit)]
+        for before, after in changes:
+            along, size = self._parabola(residual, before, after) / (0.12 * unit)
+            terms += [along, size, terms[WINDOWS]]
+        sums = by_series(torch.stack(terms, 1) * weight[:, None])
+        sums = sums.view(-1, 1, 1, 3, 3)
+        # One window counts for only so much, unless it lost: the fast record must hear that at once.
+        extent = (sums[..., SIZE].maximum(sums[..., ALONG].abs()) / worth.view(-1, 1, 1, 1)).nan_to_num_()
+        losing = (sums[..., SIZE] / (2 * sums[..., ALONG].clamp(min=1e-9)) - 1).clamp_(0, 1)
+        largest = LARGEST_EVIDENCE + losing * extent.new_tensor([[0], [LARGEST_LOSS]])
+        counted = (largest / extent).clamp_(max=1)
+        sums = sums * torch.stack([counted, counted, torch.ones_like(counted)], -1)
+        self.record.add(evidence, sums, worth[:, None])
+
+        # A series that is losing says little about the others.
+        along, size, _ = self.record["sums"][evidence.slots, 0, 1, MEAN].unbind(1)
+        evidence.voice = ((along + FAST_PRIOR) / (size + FAST_PRIOR)).clamp(0, 1).square()
+
+    def _renew_error(self, slots: Tensor, now: Tensor, worth: Tensor, count: Tensor) -> Tensor:
+        """Move the base's recent error towards its latest, and keep it within a factor of that.
+
+        A few errors can be small by luck, so then it may stay further above them.
+        """
+        was = self.record["error"][slots]
+        was = was.where(was > 0, now)
+        error = was.square().lerp(now.square(), 1 - 0.5 ** (worth.double() / ERROR_HALF_LIFE)).sqrt()
+        highest = ERROR_FACTOR * now * (8 / count).clamp(min=1).square()
+        error = error.minimum(highest.maximum(was / STEEPEST_FALL**worth)).maximum(now / ERROR_FACTOR)
+        # When the errors leap, what was gained or lost among the small ones no longer matters.
+        shrinking = (was / error).square().where(error > LEAP * was, 1.0).float()
+        self.record["sums"][slots, ..., :WINDOWS] *= shrinking.view(-1, 1, 1, 1, 1)
+        self.record["error"][slots[worth > 0]] = error[worth > 0]
+        return error
+
+    def refit(self, slots: Tensor) -> None:
+        pooled = self.record["pooled_sums"][0, 0]
+        own = self.record["sums"][slots, 0]  # (series, memories, 3, 3)
+        prior = pooled.new_tensor(FIRST_GUESS)
+        pool_best = ((pooled[:, ALONG] + POOL_PRIOR * prior) / (pooled[:, SIZE] + POOL_PRIOR)).clamp(0, 1)
+        slow, fast = own.unbind(1)
+        lasting = ((slow[..., ALONG] + SERIES_PRIOR * pool_best) / (slow[..., SIZE] + SERIES_PRIOR)).clamp(
+            0, 1
+        )
+        lately = (fast[..., ALONG] + FAST_PRIOR * lasting) / (fast[..., SIZE] + FAST_PRIOR)
+        longest = self.record["sums"][:, 0, 0, MEAN, WINDOWS].max().clamp(2, PROBATION)
+        shares = _issued(lasting.minimum(lately), slow[..., WINDOWS] / longest)
+        shares[:, CALIBRATION] = lasting.minimum(lately)[:, CALIBRATION].clamp(min=0)
+        pool_shares = _issued(pool_best, torch.zeros_like(pool_best))
+        pool_shares[CALIBRATION] = pool_best[CALIBRATION]
+        self.record.store(pool_shares, slots, shares[:, None])
+
+    def _parabola(self, residual: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        """``(2, errors)``: ``along`` and ``size`` through the pinball losses at the shares 0, 1/2 and 1."""
+        miss = residual[:, None] - torch.stack([before, (before + after) / 2, after])
+        none, half, full = (miss * self.levels - miss.clamp(max=0)).mean(2)
+        size = 2 * (none - 2 * half + full)
+        return torch.stack([(none - full + size) / 2, size])
+
+
+def _issued(best: Tensor, served: Tensor) -> Tensor:
+    probation = (NEWCOMERS_SHARE + (1 - NEWCOMERS_SHARE) * served).clamp(max=1)
+    return ((best - NO_TRUST) / (FULL_TRUST - NO_TRUST)).clamp(0, 1) * probation
