@@ -23,7 +23,8 @@ ERRORS_PER_PART = 2**18
 LARGEST_CORRECTION = 3.0
 """A forecast moves by at most the range of the series' latest values plus this many of the base's errors."""
 UNUSUAL = 3.0
-"""The median moves by at most this many usual corrections. The record says nothing about larger ones."""
+LEEWAY = 0.2
+"""The median moves by at most so many of its usual shifts and errors: the record vouches for no more."""
 
 Step = Callable[[FrozenForecast, Correction], Correction]
 
@@ -156,8 +157,8 @@ class Combiner:
 
         moves = (change.quantiles - change.borrowed).mul_(shares[:, trust.QUANTILES, None, None])
         shift = self._centre(moves)
-        usual = (self.trust.usual_size(slot) * error).where(error > 0, torch.inf)
-        allowed = UNUSUAL * usual[:, None, None]
+        usual = (self.trust.usual_shift(slot) / frozen.windows.scale).float().nan_to_num_(0.0)
+        allowed = (UNUSUAL * usual + LEEWAY * error)[:, None, None]
         moves = moves - shift + shift.clamp(-allowed, allowed)
         quantiles = moves.clamp_(-largest[..., None], largest[..., None]).add_(change.borrowed)
         losing = (change.status == Status.ADAPTED) & (shares[:, trust.MEAN] == 0)

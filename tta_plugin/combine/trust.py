@@ -42,7 +42,8 @@ class Trust:
     def __init__(self, horizon: int, device: torch.device) -> None:
         whole = Blocks(horizon, device, ends=(1.0,))
         self.horizon = horizon
-        self.record = Record(whole, (3, 3), HALF_LIVES, (3,), error=torch.zeros((), dtype=torch.float64))
+        raw = torch.zeros(2, dtype=torch.float64)
+        self.record = Record(whole, (3, 3), HALF_LIVES, (3,), error=raw[0], shifts=raw)
         self.record["pooled_fit"][:] = torch.tensor(
             [NEWCOMERS_SHARE, NEWCOMERS_SHARE, FIRST_GUESS[CALIBRATION]]
         )
@@ -56,10 +57,10 @@ class Trust:
         """``(rows,)``: the base's recent root mean squared error in raw units; 0 with no record."""
         return self.record.peek("error")[slot]
 
-    def usual_size(self, slot: Tensor) -> Tensor:
-        """``(rows,)``: the size of the corrections on record, in recent errors; 1 with no record."""
-        _, size, windows = self.record.peek("sums")[slot, 0, 0, :CALIBRATION].unbind(2)
-        return ((size + 0.1) / (windows + 0.1)).amax(1).sqrt()
+    def usual_shift(self, slot: Tensor) -> Tensor:
+        """``(rows,)``: how far the medians on record were to move, in raw units; infinite with no record."""
+        squares, windows = self.record.peek("shifts")[slot].unbind(1)
+        return (squares / windows).sqrt().nan_to_num_(torch.inf, torch.inf)
 
     def note(self, evidence: Evidence, mean: Tensor, *changes: tuple[Tensor, Tensor]) -> None:
         """Score the change to the mean, and the other two as ``(errors, JUDGED_LEVELS)`` before and after."""
@@ -76,6 +77,11 @@ class Trust:
         now = (by_series(square * weight) / worth).sqrt()
         error = self._renew_error(evidence.slots, now, worth, by_series(torch.ones_like(weight)))
         unit = (error[series] / scale).float()
+
+        shift = (changes[0][1] - changes[0][0])[:, 1] * scale
+        shifts = torch.stack([by_series(weight * shift.square()), worth], 1)
+        fading = 0.5 ** (worth[:, None] / HALF_LIVES[0])
+        self.record["shifts"][evidence.slots] = self.record["shifts"][evidence.slots] * fading + shifts
 
         # A relative change of the pinball loss, which is about 0.24 errors, is half that of the squared one.
         change = mean / unit
