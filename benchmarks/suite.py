@@ -28,18 +28,21 @@ class Task:
     windows: int
     mase_season: int
     future_covariates: list[str]
+    country: str | None
 
-    def backtest(self, base: str, adapter: Any = "blend", **options: Any) -> pd.DataFrame:
+    def backtest(self, base: str, adapter: str = "blend", **options: Any) -> pd.DataFrame:
         """The forecasts of the last windows, with the actuals."""
         model = base if base == "seasonal-naive" else bases.pretrained(base, bfloat16=base == "chronos-2")
-        covariates = self.future_covariates if base == "chronos-2" else []
+        reads_drivers = "network" in adapter
+        covariates = self.future_covariates if base == "chronos-2" or reads_drivers else []
         predictor = TTAPredictor(
             model,
-            adapter,
+            adapter.split("+"),
             prediction_length=self.horizon,
             quantile_levels=(*DECILES, 0.95),
             future_covariates=covariates,
             past_covariates=[],
+            holidays=self.country if reads_drivers else None,
             **{"context_length": CONTEXT} | options,
         )
         result = backtest(predictor, self.df, n_windows=self.windows, step=self.step, keep_forecasts=True)
@@ -65,7 +68,10 @@ def load(name: str, validation: bool = False) -> Task:
     spec = specifications()[name]
     df = data.read(f"suite/{name}.parquet")
     tested = df["unique_id"].isin(spec["test_series"])
-    settings = {key: spec[key] for key in ("horizon", "step", "windows", "mase_season", "future_covariates")}
+    settings = {
+        key: spec[key]
+        for key in ("horizon", "step", "windows", "mase_season", "future_covariates", "country")
+    }
     task = Task(name, df[tested], **settings)
     if not validation:
         return task
@@ -107,7 +113,7 @@ def gains(args: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = table_parser(__doc__, gains)
     parser.add_argument("--base", default="chronos-2")
-    parser.add_argument("--adapter", default="blend")
+    parser.add_argument("--adapter", default="blend", help="names joined by +")
     parser.add_argument("--data", nargs="+", help="only these tasks")
     parser.add_argument("--validation", action="store_true", help="use the data that settings are chosen on")
     args = parser.parse_args()

@@ -34,7 +34,7 @@ def test_two_days_late_is_as_good_as_forecasting_two_days_further():
     assert late.report().metrics["mse"]["adapted"] == pytest.approx(errors[0], rel=0.1)
 
 
-@pytest.mark.parametrize("adapter", [name for name in ADAPTERS if name != "raf"])
+@pytest.mark.parametrize("adapter", [name for name in ADAPTERS if name not in ("raf", "network")])
 def test_every_adapter_learns_from_actuals_that_come_after_its_windows_have_matured(adapter):
     values = waves(2, 500) + 0.05 * np.arange(500)
     model = predictor(ADAPTERS[adapter], "seasonal-naive", **PUBLISHED)

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tta_plugin import COSA, DBCM, PETSA, RACE, RAF, TAFAS, Adapter, CoRe, DynaTTA, ResidualRidge
+from tta_plugin import COSA, DBCM, PETSA, RACE, RAF, TAFAS, Adapter, CoRe, DynaTTA, Network, ResidualRidge
 from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
@@ -30,6 +30,7 @@ ADAPTERS = {
     "race-tf": RACE(gate=False, neighbours=12, capacity=128),
     "race": RACE(neighbours=12, capacity=128, least_evidence=40),
     "raf": RAF(capacity=128),
+    "network": Network(steps=30),
 }
 """Set so that they learn, and fill their libraries, within a trial."""
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         DynaTTA,
         Gate,
         HistoryRidge,
+        Network,
         ResidualRidge,
     )
     from .backtesting import backtest
@@ -38,6 +39,7 @@ __all__ = [
     "DynaTTA",
     "Gate",
     "HistoryRidge",
+    "Network",
     "ResidualRidge",
     "StateError",
     "TTAPredictor",

@@ -33,7 +33,8 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     add(
         "--adapter",
         metavar="NAME",
-        help="blend (the default), dbcm, race, race-tf, core, cosa, tafas, petsa, dynatta, raf or none",
+        help="blend (the default), network, dbcm, race, race-tf, core, cosa, tafas, petsa, dynatta, raf "
+        "or none",
     )
     add("--context-length", type=int, metavar="N", help="steps that the base is shown")
     add("--model", metavar="NAME", help="one of several models in a NeuralForecast folder")

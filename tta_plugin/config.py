@@ -37,6 +37,7 @@ class Settings:
     history_length: int
     expire_after: int
     max_gap: int | None
+    holidays: Any
 
     def __post_init__(self) -> None:
         if not self.quantile_levels or not all(0 < level < 1 for level in self.quantile_levels):

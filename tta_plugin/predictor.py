@@ -1,6 +1,7 @@
 """The facade: a GluonTS predictor, with data-frame methods, around the one loop."""
 
 import os
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from .arrays import DECILES
 from .backbones import Backbone, as_backbone
 from .backbones.recorded import Recorded
 from .config import LONGEST_CONTEXT, LONGEST_HORIZON, Bounds, Settings, require_count
+from .data.calendar import Holidays
 from .data.covariates import Covariates
 from .data.frames import Columns
 from .data.grid import Grid
@@ -98,6 +100,9 @@ class TTAPredictor(Predictor):
     past_covariates, future_covariates, static_covariates
         The columns known up to the cutoff, through the horizon, and once per series. If the base or an
         adapter takes any, further columns are by default future ones if ``future_df`` has them, else past.
+    holidays
+        For the adapters: a country or subdivision such as ``"AU-VIC"``, a list of dates, or a mapping from
+        id to either.
     """
 
     lead_time = 0
@@ -130,6 +135,7 @@ class TTAPredictor(Predictor):
         past_covariates: Names = None,
         future_covariates: Names = None,
         static_covariates: Names = None,
+        holidays: Any = None,
     ) -> None:
         # Predictor.__init__ is skipped: it only stores a horizon, which may not be known yet.
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "base")}
@@ -154,7 +160,10 @@ class TTAPredictor(Predictor):
             history_length,
             expire_after,
             max_gap,
+            Holidays(holidays).argument,
         )
+        if self.settings.holidays and not self._adapters_read_covariates:
+            warnings.warn("No adapter reads holidays: pass adapter=['blend', 'network'].", stacklevel=2)
         self.base = base
         self.output = _checked_output(output)
         columns = Columns(id_column, timestamp_column, target_column)
@@ -175,6 +184,7 @@ class TTAPredictor(Predictor):
             "adapter": flattened(adapter),
             "freq": grid and grid.freq,
             "quantile_levels": self.settings.quantile_levels,
+            "holidays": self.settings.holidays,
             "past_covariates": past,
             "future_covariates": future,
             "static_covariates": static,
@@ -266,6 +276,10 @@ class TTAPredictor(Predictor):
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
                 check_requests(stream, panel, needs_future=handed is None)
+                if future_df is not None and not stream.store.kept.future:
+                    warnings.warn(
+                        "future_df is not used: no base or adapter reads its columns.", stacklevel=2
+                    )
                 base = stream.base if handed is None else stream.base.with_backbone(handed)
                 answers = loop.forecast(stream, panel, base)
                 columns = collect(answers, len(panel.requests), self.settings)
@@ -423,8 +437,7 @@ class TTAPredictor(Predictor):
             )
         stream = self._stream
         if stream is None:
-            adapters_read = any(adapter.reads_covariates for adapter in self.settings.adapters)
-            covariates = self._reader.covariates(source, adapters_read)
+            covariates = self._reader.covariates(source, self._adapters_read_covariates)
             stream = self._start(source.grid, horizon, source.panel.channels, covariates)
         with self._changing(stream, commit):
             stream.store.kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
@@ -437,6 +450,10 @@ class TTAPredictor(Predictor):
     def _changing(self, stream: Stream, commit: bool = True) -> Iterator[None]:
         with torch.inference_mode(False), torch.no_grad(), transaction([*stream.components.values()], commit):
             yield
+
+    @property
+    def _adapters_read_covariates(self) -> bool:
+        return any(adapter.reads_covariates for adapter in self.settings.adapters)
 
     @property
     def _store(self) -> SeriesStore | None:

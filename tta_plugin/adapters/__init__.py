@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..state import State, module_arrays
 from .blend.analogs import Analogs
+from .blend.network import Network
 from .blend.ridge import HistoryRidge, ResidualRidge
 from .calibrator import Calibrator
 from .gradient.core import CoRe
@@ -33,6 +34,7 @@ __all__ = [
     "Feedback",
     "Gate",
     "HistoryRidge",
+    "Network",
     "Proposal",
     "ResidualRidge",
     "State",
@@ -45,6 +47,7 @@ AdapterChoice = str | Adapter | Sequence[str | Adapter]
 
 PRESETS: dict[str, tuple[Adapter, ...]] = {
     "blend": (HistoryRidge(), ResidualRidge(), Analogs()),
+    "network": (Network(),),
     "dbcm": (DBCM(),),
     "race": (RACE(),),
     "race-tf": (RACE(gate=False),),

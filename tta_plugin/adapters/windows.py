@@ -49,6 +49,10 @@ class Store(Protocol):
 
     def true_values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
 
+    def days(self, slot: Tensor, step: Tensor) -> Tensor: ...
+
+    def holidays_in(self, slot: Tensor, step: Tensor, days_later: int) -> Tensor: ...
+
     def covariates_of(self, windows: "Windows", length: int) -> dict[str, Tensor]: ...
 
 
@@ -65,6 +69,10 @@ class Task:
     """Seasons in the next longer cycle, such as 7 for hourly data."""
     seed: int
     base: Base
+    dynamic_covariates: tuple[str, ...] = ()
+    static_covariates: tuple[str, ...] = ()
+    label_covariates: tuple[str, ...] = ()
+    """The names in ``Windows.covariates``: past and future ones, static ones, and those that are text."""
 
     @property
     def differentiable(self) -> bool:
@@ -187,6 +195,17 @@ class Windows:
         A past one is ``(rows, length)``, a future one ``(rows, length + horizon)``, a static one ``(rows,)``.
         """
         return self.store.covariates_of(self, length)
+
+    def calendar(self, offsets: Tensor) -> Tensor:
+        """``(rows, offsets)``: the local time so many steps after each cutoff, in days from 1970.
+
+        It is NaN for integer times.
+        """
+        return self.store.days(self.slot, self.cutoff[:, None] + offsets)
+
+    def holidays(self, offsets: Tensor, days_later: int = 0) -> Tensor:
+        """``(rows, offsets)``: how many holidays those steps touch, if moved ``days_later``."""
+        return self.store.holidays_in(self.slot, self.cutoff[:, None] + offsets, days_later)
 
     def context(self, length: int) -> Tensor:
         """``(rows, length)``: what the base is shown."""

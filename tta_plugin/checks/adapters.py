@@ -146,9 +146,8 @@ def late_equals_on_time(trial: Trial) -> None:
             predictor.predict_df(rows.assign(y=rows["y"].mask(late))[~absent])
         for end in (LENGTH - LATENESS, LENGTH):  # all has arrived, and every learner runs
             predictor.predict_df(df[df["ds"] <= times[end - 1]])
-        arrays = predictor.get_state()[0]
-        counts = [array for name, array in arrays.items() if name.endswith(".witnessed")]
-        tallies.append(np.append(counts, arrays["metrics/sums"][:, 0, 0, COUNT]))
+        scored = predictor.get_state()[0]["metrics/sums"][:, 0, 0, COUNT]
+        tallies.append(np.append([witness.counts for witness in witnesses], scored))
     if not np.array_equal(tallies[0], tallies[1]):
         raise BrokenPromise(f"Late equals on time: {tallies[1]} actuals were used, not {tallies[0]}.")
 
@@ -158,11 +157,10 @@ class _Witness(Adapter):
 
     def __init__(self, inner: Adapter) -> None:
         self.inner = inner
+        self.counts = np.zeros(3, int)
 
     def start(self, task: Task) -> State:
-        state = self.inner.start(task)
-        shared = {name: array for name, array in state.arrays.items() if name not in state.initial_rows}
-        return State(shared | {"kept.witnessed": torch.zeros(3, dtype=torch.long)}, state.initial_rows)
+        return self.inner.start(task)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
         return self.inner.propose(state, windows)
@@ -172,7 +170,7 @@ class _Witness(Adapter):
 
     def learn(self, state: State, feedback: Feedback) -> None:
         masks = (feedback.fresh, feedback.revealed[feedback.matured], feedback.revealed[feedback.due])
-        state["kept.witnessed"] += torch.stack([mask.sum() for mask in masks])
+        self.counts += [int(mask.sum()) for mask in masks]
         if self.inner.learns_from_errors:
             self.inner.learn(state, feedback)
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH, ranges
+from ..data.calendar import Holidays
 from ..data.covariates import Covariates, CovariateValues
-from ..data.grid import Grid
+from ..data.grid import DAY, Grid
 from ..data.panel import WHOLE_HISTORY, Panel, Requests, SeriesKey
 from ..data.placing import UNKNOWN
 from ..state import State
@@ -40,8 +41,10 @@ class SeriesStore(State):
         grid: Grid,
         kept: Covariates,
         needed: Covariates | None,
+        holidays: Holidays,
         device: torch.device,
     ) -> None:
+        self.holidays = holidays
         self.task = task
         self.grid = grid
         self.zone: str | None = None
@@ -159,6 +162,21 @@ class SeriesStore(State):
 
     def true_values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
         return self.scales.read(slot, cutoff, length, oldest)
+
+    def days(self, slot: Tensor, step: Tensor) -> Tensor:
+        if self.grid.unit == "integer":
+            return torch.full_like(step, torch.nan, dtype=torch.float64)
+        times = self.times(slot.repeat_interleave(step.shape[1]), step.flatten())
+        return self.tensor(times.asi8 / DAY).view(step.shape)
+
+    def holidays_in(self, slot: Tensor, step: Tensor, days_later: int) -> Tensor:
+        if not self.holidays:
+            return torch.zeros_like(step, dtype=torch.float32)
+        first, stop = (
+            self.days(slot, each).floor().long().cpu().numpy() + days_later for each in (step, step + 1)
+        )
+        ids = [key.id for key in self.keys(slot)]
+        return self.tensor(self.holidays.count(ids, first, np.maximum(stop, first + 1)))
 
     def covariates_of(self, windows: Windows, length: int) -> dict[str, Tensor]:
         found = {

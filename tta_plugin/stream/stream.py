@@ -10,6 +10,7 @@ from ..adapters import Task, Windows
 from ..arrays import NEVER
 from ..combine.combiner import Combiner, after_the_guard
 from ..config import Settings
+from ..data.calendar import Holidays
 from ..data.covariates import Covariates
 from ..data.grid import Grid
 from ..data.panel import Panel, Requests
@@ -33,10 +34,24 @@ class Stream:
         self.base = base
         self.settings = settings
         self.task = task = Task(
-            horizon, base.context_length, base.levels, season, grid.cycle, settings.seed, base
+            horizon,
+            base.context_length,
+            base.levels,
+            season,
+            grid.cycle,
+            settings.seed,
+            base,
+            tuple(sorted(covariates.dynamic)),
+            covariates.static,
+            covariates.categorical,
         )
+        holidays = Holidays(settings.holidays)
+        if holidays and grid.unit == "integer":
+            raise ValueError("holidays needs dates, but the times are integers.")
         needed = base.backbone.covariates
-        self.store = SeriesStore(task, settings.history_length, grid, covariates, needed, base.device)
+        self.store = SeriesStore(
+            task, settings.history_length, grid, covariates, needed, holidays, base.device
+        )
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
         self.combiner = Combiner(horizon, task.levels, names, settings.guard, settings.calibrate, base.device)

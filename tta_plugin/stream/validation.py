@@ -52,12 +52,16 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool) -> None:
             f"{behind[request]} steps before its latest value, which this predictor has already seen. "
             "Call reset() or use a new predictor to go back in time, or update() to revise past values."
         )
-    for name in store.covariates.future if needs_future else ():
+    read = store.covariates.future if needs_future else ()
+    if needs_future and any(expert.adapter.reads_covariates for expert in stream.experts):
+        read = store.kept.future
+    for name in read:
         short = _covariate_ends(store, panel, name) < asked.cutoff + stream.task.horizon
         if (request := first_true(short)) is not None:
+            id = panel.keys[asked.series[request]].id
             raise ValueError(
-                f"The base needs the covariate {name!r} of series {panel.keys[asked.series[request]].id!r} "
-                f"for the next {stream.task.horizon} steps: pass it in future_df."
+                f"The predictor needs the covariate {name!r} of series {id!r} for the next "
+                f"{stream.task.horizon} steps: pass it in future_df."
             )
 
 
