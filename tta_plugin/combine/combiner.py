@@ -25,6 +25,8 @@ LARGEST_CORRECTION = 3.0
 UNUSUAL = 3.0
 LEEWAY = 0.2
 """The median moves by at most so many of its usual shifts and errors: the record vouches for no more."""
+POINT_BASE_CALIBRATION = 0.6
+"""The least share of the calibration for a base that has no quantiles of its own to spoil."""
 
 Step = Callable[[FrozenForecast, Correction], Correction]
 
@@ -140,9 +142,11 @@ class Combiner:
         slot = frozen.windows.slot
         mixed = change.notes["quantiles"]
         calibrated = self.calibration.apply(slot, mixed)
+        share = self.trust.shares(slot)[:, trust.CALIBRATION, None, None]
+        if frozen.base.quantiles is None:
+            share = share.clamp(min=POINT_BASE_CALIBRATION)
         # The loss says little about the tails, so their reach beyond the deciles is calibrated in full.
-        doubted = (calibrated - mixed).index_select(2, self.nearest_decile)
-        final = calibrated - doubted * (1 - self.trust.shares(slot)[:, trust.CALIBRATION, None, None])
+        final = calibrated - (1 - share) * (calibrated - mixed).index_select(2, self.nearest_decile)
         notes = change.notes | {"calibrated": calibrated[..., self.judged], "final": final[..., self.judged]}
         return replace(change, quantiles=final - frozen.offsets, notes=notes)
 

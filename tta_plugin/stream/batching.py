@@ -92,7 +92,9 @@ class CutoffQueue:
         self.batch: CutoffBatch | None = None
         task = stream.task
         self.most_rows = (
-            VALUES_PER_CUTOFF_BATCH // (task.context_length + task.horizon * len(task.levels)) or 1
+            VALUES_PER_CUTOFF_BATCH
+            // (max(task.context_length, 4 * task.season) + task.horizon * len(task.levels))
+            or 1
         )
         self._series_held = len(self.store.index)
 

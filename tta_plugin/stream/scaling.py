@@ -96,7 +96,8 @@ class Scales(State):
 
     def update(self, slot: Tensor, known: Tensor) -> Tensor:
         """Measure the stale series on their steps up to ``known``. Returns the slots whose regime changed."""
-        stale = self.is_stale(slot, known).nonzero()[:, 0]
+        size = 1 + VALUES_PER_BATCH // self.period
+        stale = torch.cat(list(map(self.is_stale, slot.split(size), known.split(size)))).nonzero()[:, 0]
         if not len(stale):
             return stale
         slot = slot[stale]
