@@ -7,8 +7,10 @@ from ...arrays import known_mean
 from ..windows import Task, Windows
 
 SEASONS_READ = 14
+STEPS_READ = 1500
+"""At least. A covariate is measured against so long a past that its values mean the same in each window."""
 HARMONICS = 3
-PER_COVARIATE = 8
+PER_COVARIATE = 10
 
 
 def driver_count(task: Task) -> int:
@@ -25,7 +27,7 @@ def driver_features(windows: Windows, leads: Tensor) -> Tensor:
     """``(rows, leads, driver_count)``, for leads counted from 0. What is unknown is 0."""
     task = windows.task
     season = task.season if 1 < task.season != 52 else 1  # a week is compared with the weeks before it
-    length = max(min(SEASONS_READ, max(2, 4096 // season)) * season, 56)
+    length = max(min(SEASONS_READ, max(2, 4096 // season)) * season, STEPS_READ)
     # In a row that runs from the past through the horizon: each lead's column, and those at its phase before.
     target = length + leads
     seasons_back = torch.arange(1, min(SEASONS_READ, length // season) + 1, device=leads.device)
@@ -39,6 +41,7 @@ def driver_features(windows: Windows, leads: Tensor) -> Tensor:
         )
         if name in task.label_covariates:
             values = _target_encoded(values, windows.past(length))
+        columns += _magnitudes(values, target, length)
         columns += _contrasts(_standardised(values, length), target, same_phase, length)
     for name in task.static_covariates:
         value = covariates[name][:, None]
@@ -74,6 +77,13 @@ def _contrasts(values: Tensor, target: Tensor, same_phase: Tensor, length: int) 
     last = values[:, length - 1, None]
     usual = [earlier[..., 0], earlier[..., :4].nanmean(2), earlier.nanmean(2), last, values[:, target - 1]]
     return [now, *(now - each for each in usual), last, earlier[..., 0]]
+
+
+def _magnitudes(values: Tensor, target: Tensor, length: int) -> list[Tensor]:
+    """A covariate's distance from zero, which is what matters of a wind's components."""
+    usual = known_mean(values[:, :length].square(), 1).sqrt()
+    size = (values[:, target] / (2 * usual)).nan_to_num(0.0).clamp(-2, 2)
+    return [size, size.square()]
 
 
 def _standardised(values: Tensor, length: int) -> Tensor:
