@@ -29,10 +29,11 @@ REFERENCE = {
 }
 
 
-def _keep_the_training_scale(scales: Scales, slot: torch.Tensor, known: torch.Tensor) -> None:
+def _keep_the_training_scale(scales: Scales, slot: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
     scales["loc"][:] = 0
     scales["scale"][:] = 1
     scales["observations"][:] = scales.history.length
+    return slot[:0]  # none has had a break
 
 
 def as_published(adapter: str, dataset: str, training_scale: bool) -> dict:

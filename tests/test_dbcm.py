@@ -62,6 +62,7 @@ def test_it_equals_the_papers_equations_and_schedule(monkeypatch):
 
     def fixed_scale(history, slot, known):
         history["loc"][:], history["scale"][:] = torch.tensor(values.mean(1)), torch.tensor(values.std(1))
+        return slot[:0]
 
     monkeypatch.setattr("tta_plugin.stream.scaling.Scales.update", fixed_scale)
     model = predictor(

@@ -184,7 +184,7 @@ def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> d
     ]
     reviewed |= {
         "mean": np.zeros_like(reviewed["frozen"]),
-        "base": judged,
+        "base": judged - judged[..., 1:2],  # not saved: taken as the same shape about the frozen mean
         "calibrated": judged,
         "final": judged,
     }
