@@ -64,11 +64,8 @@ def test_after_a_break_the_base_is_never_far_ahead_and_the_gain_returns(kind, si
     stretches = own.loc[recovered + 2 :].rolling(5).sum().dropna()
     assert (stretches["mean"] < 1.2**2 * stretches["base"]).all()
     assert gain(own.loc[60:]) > 0.5 * gain(own.loc[:-1]) > 0.15
-    # A shift too mild to be a break stays in the pool, whose ridges then expect less of a return to the mean.
-    allowed = 1.03 if kind == "level" and size < 0.1 else 1.02
-    assert (
-        errors(table, "s1").loc[0:, "mean"].sum() < allowed * errors(daily(clean), "s1").loc[0:, "mean"].sum()
-    )
+    peer, unharmed = (errors(each, "s1").loc[0:, "mean"].sum() for each in (table, daily(clean)))
+    assert peer < 1.02 * unharmed
 
 
 def statuses(values):

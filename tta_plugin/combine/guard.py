@@ -33,6 +33,8 @@ SERIES_PRIORS = ((48, 48, 64), (64, 128, 256))
 """In independent windows, for the slow and the fast record: mean, median, width."""
 HALF_BELIEF = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
+WILD_WINDOW = 3.0
+"""A series whose latest errors or proposals are larger on the whole, as at a break, fades from the pool."""
 LARGEST_ERROR = 10.0
 """A wild actual or proposal counts as if it were only this many typical errors."""
 ERRORS_PER_BATCH = 8192
@@ -73,7 +75,10 @@ class Guard:
         steps = slopes @ self.newton_steps * expected[:, None]
         target = torch.stack([residual, deciles[:, 4] + steps[:, 0], width + steps[:, 1]])[:, None]
         columns = torch.cat([offers.permute(1, 2, 0), target, target], 1)  # (3, sources + 2, errors)
-        damping = (LARGEST_ERROR * typical / columns[MEAN].abs().amax(0)).clamp_(max=1)
+        extent = columns[MEAN].abs().amax(0) / typical
+        damping = (LARGEST_ERROR / extent).clamp_(max=1)
+        mean_square = evidence.total(evidence.weight * extent.square()).sum(1) / evidence.worth.sum(1)
+        evidence.voice *= (WILD_WINDOW**2 / mean_square).nan_to_num_(1.0).clamp_(max=1).square()
         emphasis = [damping.square(), damping / expected, (width > 0) * damping / expected]
         columns *= torch.stack(emphasis).mul_(evidence.weight).sqrt_()[:, None]
         columns[:, COUNT] = evidence.weight.sqrt()
