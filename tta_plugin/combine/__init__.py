@@ -1,1 +1,1 @@
-"""From proposals to the issued forecast: the guard, calibration and bounds."""
+"""From proposals to the issued forecast: the guard's weights and trust, calibration and bounds."""

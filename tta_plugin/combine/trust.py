@@ -13,6 +13,7 @@ from .record import Blocks, Evidence, Record
 
 MEAN, QUANTILES, CALIBRATION = range(3)
 JUDGED_LEVELS = (0.1, 0.5, 0.9)
+SLOW, FAST = range(2)
 HALF_LIVES = (64.0, 4.0)
 """Of the slow record and the fast one, in independent windows."""
 LARGEST_EVIDENCE = 2.0
@@ -35,6 +36,7 @@ ERROR_FACTOR = 4.0
 STEEPEST_FALL = 30.0
 """The recent error stays within that factor of the latest one, but falls by no more than this in a window."""
 LEAP = 1.5
+"""If it rises by this factor at once, the record so far is scaled down with it."""
 ALONG, SIZE, WINDOWS = range(3)
 
 
@@ -78,9 +80,10 @@ class Trust:
         error = self._renew_error(evidence.slots, now, worth, by_series(torch.ones_like(weight)))
         unit = (error[series] / scale).float()
 
-        shift = (changes[0][1] - changes[0][0])[:, 1] * scale
-        shifts = torch.stack([by_series(weight * shift.square()), worth], 1)
-        fading = 0.5 ** (worth[:, None] / HALF_LIVES[0])
+        before, after = changes[0]
+        median_shift = (after - before)[:, JUDGED_LEVELS.index(0.5)] * scale
+        shifts = torch.stack([by_series(weight * median_shift.square()), worth], 1)
+        fading = 0.5 ** (worth[:, None] / HALF_LIVES[SLOW])
         self.record["shifts"][evidence.slots] = self.record["shifts"][evidence.slots] * fading + shifts
 
         # A relative change of the pinball loss, which is about 0.24 errors, is half that of the squared one.
@@ -90,7 +93,10 @@ class Trust:
             along, size = self._parabola(residual, before, after) / (0.12 * unit)
             terms += [along, size, terms[WINDOWS]]
         sums = by_series(torch.stack(terms, 1) * weight[:, None])
-        sums = sums.view(-1, 1, 1, 3, 3)
+        self._add(evidence, sums.view(-1, 1, 1, 3, 3), worth)
+
+    def _add(self, evidence: Evidence, sums: Tensor, worth: Tensor) -> None:
+        """Add ``(series, 1 block, 1 memory, changes, terms)``, and set each series' voice in the pool."""
         # One window counts for only so much, unless it lost: the fast record must hear that at once.
         extent = (sums[..., SIZE].maximum(sums[..., ALONG].abs()) / worth.view(-1, 1, 1, 1)).nan_to_num_()
         losing = (sums[..., SIZE] / (2 * sums[..., ALONG].clamp(min=1e-9)) - 1).clamp_(0, 1)
@@ -100,8 +106,8 @@ class Trust:
         self.record.add(evidence, sums, worth[:, None])
 
         # A series that is losing says little about the others.
-        along, size, _ = self.record["sums"][evidence.slots, 0, 1, MEAN].unbind(1)
-        evidence.voice = ((along + FAST_PRIOR) / (size + FAST_PRIOR)).clamp(0, 1).square()
+        lately = self.record["sums"][evidence.slots, 0, FAST, MEAN]
+        evidence.voice = _best_share(lately, 1.0, FAST_PRIOR).clamp(0, 1).square()
 
     def _renew_error(self, slots: Tensor, now: Tensor, worth: Tensor, count: Tensor) -> Tensor:
         """Move the base's recent error towards its latest, and keep it within a factor of that.
@@ -120,18 +126,16 @@ class Trust:
         return error
 
     def refit(self, slots: Tensor) -> None:
-        pooled = self.record["pooled_sums"][0, 0]
+        pooled = self.record["pooled_sums"][0, SLOW]
         own = self.record["sums"][slots, 0]  # (series, memories, 3, 3)
         prior = pooled.new_tensor(FIRST_GUESS)
-        pool_best = ((pooled[:, ALONG] + POOL_PRIOR * prior) / (pooled[:, SIZE] + POOL_PRIOR)).clamp(0, 1)
+        pool_best = _best_share(pooled, prior, POOL_PRIOR).clamp(0, 1)
         slow, fast = own.unbind(1)
-        lasting = ((slow[..., ALONG] + SERIES_PRIOR * pool_best) / (slow[..., SIZE] + SERIES_PRIOR)).clamp(
-            0, 1
-        )
-        lately = (fast[..., ALONG] + FAST_PRIOR * lasting) / (fast[..., SIZE] + FAST_PRIOR)
-        longest = self.record["sums"][:, 0, 0, MEAN, WINDOWS].max().clamp(2, PROBATION)
-        shares = _issued(lasting.minimum(lately), slow[..., WINDOWS] / longest)
-        shares[:, CALIBRATION] = lasting.minimum(lately)[:, CALIBRATION].clamp(min=0)
+        lasting = _best_share(slow, pool_best, SERIES_PRIOR).clamp(0, 1)
+        best = lasting.minimum(_best_share(fast, lasting, FAST_PRIOR))
+        longest = self.record["sums"][:, 0, SLOW, MEAN, WINDOWS].max().clamp(2, PROBATION)
+        shares = _issued(best, slow[..., WINDOWS] / longest)
+        shares[:, CALIBRATION] = best[:, CALIBRATION].clamp(min=0)
         pool_shares = _issued(pool_best, torch.zeros_like(pool_best))
         pool_shares[CALIBRATION] = pool_best[CALIBRATION]
         self.record.store(pool_shares, slots, shares[:, None])
@@ -142,6 +146,10 @@ class Trust:
         none, half, full = (miss * self.levels - miss.clamp(max=0)).mean(2)
         size = 2 * (none - 2 * half + full)
         return torch.stack([(none - full + size) / 2, size])
+
+
+def _best_share(sums: Tensor, prior: Tensor | float, strength: float) -> Tensor:
+    return (sums[..., ALONG] + strength * prior) / (sums[..., SIZE] + strength)
 
 
 def _issued(best: Tensor, served: Tensor) -> Tensor:

@@ -92,11 +92,9 @@ def _follow(periods: Tensor, breaks: Tensor, change: Tensor) -> list[int]:
         before = periods[start : place - 1]
         after = periods[place + 1 : place + LASTING]
         stuck = bool(change[place + LASTING - 1] == 0)
-        if (
-            place <= settled
-            or not len(before)
-            or (stuck and (change[start:place] == 0).float().mean() > OFTEN_STUCK)
-        ):
+        earlier = change[start:place]
+        often_stuck = (earlier == 0).sum() > OFTEN_STUCK * (~earlier.isnan()).sum()
+        if place <= settled or not len(before) or (stuck and often_stuck):
             continue
         deviation = _deviation(before)
         far = distance(after[:, None], before[-LASTING:]).nanmean() > SEVERE * deviation
@@ -106,7 +104,7 @@ def _follow(periods: Tensor, breaks: Tensor, change: Tensor) -> list[int]:
         # It has returned once two periods in a row move as they used to, and are like those before.
         later = periods[place + LASTING - 1 :]
         alike = (distance(later[:, None], before[-LASTING:]) <= SEVERE / 2 * deviation).any(1) | stuck
-        lively = change[place + LASTING :] >= 4 * COLLAPSED * change[start:place][-REFERENCE:].nanmedian()
+        lively = change[place + LASTING :] >= 4 * COLLAPSED * earlier[-REFERENCE:].nanmedian()
         returned = (alike[:-1] & alike[1:] & lively).nonzero()
         if len(returned):
             settled = place + LASTING + int(returned[0])
