@@ -139,3 +139,9 @@ def test_a_correction_is_bounded_by_how_much_the_series_and_the_errors_have_move
     correction = (table["mean"] - table["base"]).abs()
     assert correction[table["ds"] < "2024-01-30"].max() > 25
     assert correction[table["ds"] > "2024-02-04"].max() < 5
+
+
+def test_without_the_guard_proposals_count_in_full_through_a_break():
+    values = broken(cycles(days=60), "level", 0.9, 0)[0]
+    result = backtest(predictor(Shift(1), guard=False), frame(values), n_windows=60)
+    assert result.statuses["adapted"] == 60

@@ -47,7 +47,7 @@ def test_one_wild_value_does_not_set_the_scale():
     values = torch.tensor(np.random.default_rng(0).normal(size=100))
     values[7] = -9999
     history = SeriesBuffer(100, CPU)
-    scales = Scales(history, 1, CPU)
+    scales = Scales(history, 1, False, CPU)
     history.grow(1)
     scales.grow(1)
     history.write(torch.zeros(100, dtype=torch.long), torch.arange(100), values)

@@ -21,7 +21,8 @@ FALSE_RUN = 3
 class Scales(State):
     """Learners read only the present regime, without its false values. The base is shown everything."""
 
-    def __init__(self, history: SeriesBuffer, season: int, device: torch.device) -> None:
+    def __init__(self, history: SeriesBuffer, season: int, finds_breaks: bool, device: torch.device) -> None:
+        self.finds_breaks = finds_breaks
         self.history = history
         self.season = season
         self.period = period_for(season)
@@ -112,6 +113,10 @@ class Scales(State):
         return slot[self["regime_start"][slot] != was]
 
     def _find_regime(self, slot: Tensor, known: Tensor, oldest: Tensor) -> None:
+        if not self.finds_breaks:  # a state that was saved with the guard on may hold some
+            for name in ("regime_start", "excursion", "plausible"):
+                self[name][slot] = self.initial_rows[name]
+            return
         last = known - (known + 1) % self.period
         count = int((last - oldest).max().clamp(min=0)) // self.period + 1
         periods = self.history.read(slot, last, count * self.period, oldest).unflatten(1, (count, -1))

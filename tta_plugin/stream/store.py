@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH, ranges
+from ..config import Settings
 from ..data.calendar import Holidays
 from ..data.covariates import Covariates, CovariateValues
 from ..data.grid import DAY, Grid
@@ -37,24 +38,25 @@ class SeriesStore(State):
     def __init__(
         self,
         task: Task,
-        history_length: int,
+        settings: Settings,
         grid: Grid,
         kept: Covariates,
         needed: Covariates | None,
-        holidays: Holidays,
         device: torch.device,
     ) -> None:
-        self.holidays = holidays
+        self.holidays = Holidays(settings.holidays)
+        if self.holidays and grid.unit == "integer":
+            raise ValueError("holidays needs dates, but the times are integers.")
         self.task = task
         self.grid = grid
         self.zone: str | None = None
         self.kept = kept
         self.needed = needed
         self.device = device
-        length = max(history_length, task.context_length + 4 * task.horizon)
+        length = max(settings.history_length, task.context_length + 4 * task.horizon)
         self.index = SeriesIndex(device)
         self.history = SeriesBuffer(length, device)
-        self.scales = Scales(self.history, task.season, device)
+        self.scales = Scales(self.history, task.season, settings.guard, device)
         self.buffers = {name: SeriesBuffer(length + task.horizon, device) for name in kept.dynamic}
         rows = {
             "static": torch.full((len(kept.static),), torch.nan, dtype=torch.float64),

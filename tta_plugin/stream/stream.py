@@ -10,7 +10,6 @@ from ..adapters import Task, Windows
 from ..arrays import NEVER
 from ..combine.combiner import Combiner, after_the_guard
 from ..config import Settings
-from ..data.calendar import Holidays
 from ..data.covariates import Covariates
 from ..data.grid import Grid
 from ..data.panel import Panel, Requests
@@ -45,13 +44,7 @@ class Stream:
             covariates.static,
             covariates.categorical,
         )
-        holidays = Holidays(settings.holidays)
-        if holidays and grid.unit == "integer":
-            raise ValueError("holidays needs dates, but the times are integers.")
-        needed = base.backbone.covariates
-        self.store = SeriesStore(
-            task, settings.history_length, grid, covariates, needed, holidays, base.device
-        )
+        self.store = SeriesStore(task, settings, grid, covariates, base.backbone.covariates, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
         self.combiner = Combiner(horizon, task.levels, names, settings.guard, settings.calibrate, base.device)
