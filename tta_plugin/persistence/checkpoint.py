@@ -11,11 +11,10 @@ from ..adapters import PRESETS
 from ..data.grid import Grid
 from ..data.panel import SeriesKey
 from ..state import State, form_of
-from ..stream.experts import expert_names
 from ..stream.stream import Stream
 from .folder import StateError
-from .migrations import Arrays, by_component, migrate, version_of, with_sources
-from .plain import as_text, from_plain, is_same, kind_of, to_plain
+from .migrations import Arrays, by_component, migrate, saved_experts, version_of, with_sources
+from .plain import as_text, from_plain, is_same, to_plain
 
 HISTORY = ("index", "store", "history", "covariate", "expiry")
 """The kinds of component that depend on neither the base nor the adapters."""
@@ -81,7 +80,7 @@ def restore(
             raise StateError(f"The state lacks its component {old_name!r}.")
         own = saved[old_name]
         if name in ("guard", "pending:review"):
-            own = with_sources(own, _saved_experts(header), list(was_called.values()))
+            own = with_sources(own, saved_experts(header), list(was_called.values()))
         _restore(stream, name, component, own, header["components"][old_name])
     stream.grow()
     for expert in stream.experts:
@@ -89,13 +88,9 @@ def restore(
             expert.study(index.started)
 
 
-def _saved_experts(header: Mapping[str, Any]) -> list[str]:
-    return expert_names([kind_of(adapter) for adapter in header["adapter"]])
-
-
 def _match_experts(stream: Stream, header: Mapping[str, Any]) -> dict[str, str | None]:
     """Each expert's name in the saved state; ``None`` for a member that its preset has gained since."""
-    unmatched = dict(zip(_saved_experts(header), header["adapter"], strict=True))
+    unmatched = dict(zip(saved_experts(header), header["adapter"], strict=True))
     may_be_new = [member for preset in header["presets"] for member in PRESETS.get(preset, ())]
     was_called: dict[str, str | None] = {}
     for expert in stream.experts:

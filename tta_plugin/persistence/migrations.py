@@ -64,6 +64,11 @@ def by_component(arrays: Mapping[str, np.ndarray]) -> dict[str, Arrays]:
     return parts
 
 
+def saved_experts(header: Mapping[str, Any]) -> list[str]:
+    """The names under which a snapshot holds its experts."""
+    return expert_names([kind_of(adapter) for adapter in header["adapter"]])
+
+
 def version_of(component: str) -> int:
     return 1 + len(MIGRATIONS.get(component.partition(":")[0], ()))
 
@@ -122,9 +127,7 @@ def upgrade(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> tupl
     except KeyError as error:
         raise StateError(f"The state lacks its part {error}.") from None
     components: dict[str, dict[str, Any]] = {name: {"version": 1} for name in parts}
-    for name, adapter in zip(
-        expert_names(list(map(kind_of, header["adapter"]))), header["adapter"], strict=True
-    ):
+    for name, adapter in zip(saved_experts(header), header["adapter"], strict=True):
         if adapter["type"] == "custom":  # it may have reshaped its arrays, from forms that were not saved
             components[f"adapter:{name}"]["began_as"] = dict.fromkeys(parts[f"adapter:{name}"])
     presets = [name for name in upgrade_arguments(header)["adapter"] if isinstance(name, str)]
@@ -167,7 +170,7 @@ def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> d
     unread = np.zeros_like(scored["slot"])
     scored = scored | {"usable": usable, "leads_seen": unread, "visible": unread}
     parts["pending:metrics"] = old["scores"] | _with_progress(scored, history)
-    experts = expert_names(list(map(kind_of, header["adapter"])))
+    experts = saved_experts(header)
     for place, (name, schedule) in enumerate(zip([*experts, "review"], header["schedules"], strict=True)):
         parts[f"schedule:{name}"] = {
             key: np.array(schedule[key]) for key in ("opens", "closes", "learned", "batch")

@@ -54,9 +54,11 @@ class CutoffBatch:
     def _normalise(self, rows: slice) -> FrozenForecast:
         store = self.stream.store
         windows = store.scales.refreshed(self.windows[rows])
+        base = self.base[rows]
         if not self.stream.experts:
-            return as_given(windows, self.base[rows])
-        return normalise(windows, self.base[rows], *assess(store, windows, self.base[rows]))
+            return as_given(windows, base)
+        status, limits = assess(store, windows, base)
+        return normalise(windows, base, status, limits)
 
     def _next_rescaling(self, row: int) -> int:
         """The first row for which a review may have changed a scale. A wrong guess only costs time."""
@@ -91,11 +93,8 @@ class CutoffQueue:
         self._unstored = Requests.none()  # of the moment admitted last
         self.batch: CutoffBatch | None = None
         task = stream.task
-        self.most_rows = (
-            VALUES_PER_CUTOFF_BATCH
-            // (max(task.context_length, 4 * task.season) + task.horizon * len(task.levels))
-            or 1
-        )
+        values_per_row = max(task.context_length, 4 * task.season) + task.horizon * len(task.levels)
+        self.most_rows = max(1, VALUES_PER_CUTOFF_BATCH // values_per_row)
         self._series_held = len(self.store.index)
 
     def __bool__(self) -> bool:

@@ -14,19 +14,16 @@ PER_COVARIATE = 10
 
 
 def driver_count(task: Task) -> int:
-    return (
-        3 * 2 * HARMONICS
-        + 2
-        + 7
-        + PER_COVARIATE * len(task.dynamic_covariates)
-        + 2 * len(task.static_covariates)
-    )
+    calendar = 3 * 2 * HARMONICS + 2  # sines and cosines of the day, the week and the year; and of the month
+    holidays = 7
+    covariates = PER_COVARIATE * len(task.dynamic_covariates) + 2 * len(task.static_covariates)
+    return calendar + holidays + covariates
 
 
 def driver_features(windows: Windows, leads: Tensor) -> Tensor:
     """``(rows, leads, driver_count)``, for leads counted from 0. What is unknown is 0."""
     task = windows.task
-    season = task.season if 1 < task.season != 52 else 1  # a week is compared with the weeks before it
+    season = 1 if task.season == 52 else task.season  # a week is compared with the weeks just before it
     length = max(min(SEASONS_READ, max(2, 4096 // season)) * season, STEPS_READ)
     # In a row that runs from the past through the horizon: each lead's column, and those at its phase before.
     target = length + leads
