@@ -33,7 +33,7 @@ class Task:
     def backtest(self, base: str, adapter: str = "blend", **options: Any) -> pd.DataFrame:
         """The forecasts of the last windows, with the actuals."""
         model = base if base == "seasonal-naive" else bases.pretrained(base, bfloat16=base == "chronos-2")
-        reads_drivers = "network" in adapter
+        reads_drivers = adapter != "none"
         covariates = self.future_covariates if base == "chronos-2" or reads_drivers else []
         predictor = TTAPredictor(
             model,

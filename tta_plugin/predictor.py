@@ -163,7 +163,7 @@ class TTAPredictor(Predictor):
             Holidays(holidays).argument,
         )
         if self.settings.holidays and not self._adapters_read_covariates:
-            warnings.warn("No adapter reads holidays: pass adapter=['blend', 'network'].", stacklevel=2)
+            warnings.warn("No adapter reads holidays: add 'blend' or 'network' to adapter=...", stacklevel=2)
         self.base = base
         self.output = _checked_output(output)
         columns = Columns(id_column, timestamp_column, target_column)
@@ -275,10 +275,10 @@ class TTAPredictor(Predictor):
                 horizon = self._fixed_horizon or self._backbone.prediction_length or handed.prediction_length
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
-                check_requests(stream, panel, needs_future=handed is None)
-                if future_df is not None and not stream.store.kept.future:
+                check_requests(stream, panel, handed is None, self._reader.optional(stream.store.kept))
+                if unused := self._reader.unused(frame, stream.store.kept):
                     warnings.warn(
-                        "future_df is not used: no base or adapter reads its columns.", stacklevel=2
+                        f"No base or adapter reads the columns {unused} of future_df.", stacklevel=2
                     )
                 base = stream.base if handed is None else stream.base.with_backbone(handed)
                 answers = loop.forecast(stream, panel, base)
@@ -440,9 +440,9 @@ class TTAPredictor(Predictor):
             covariates = self._reader.covariates(source, self._adapters_read_covariates)
             stream = self._start(source.grid, horizon, source.panel.channels, covariates)
         with self._changing(stream, commit):
-            stream.store.kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
+            stream.store.kept = kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
             check_rows(stream, source.panel, source.layout.zone)
-            yield stream, source.supplied(stream.store.kept, stream.task.horizon)
+            yield stream, source.supplied(kept, stream.task.horizon, self._reader.optional(kept))
         if commit:
             self._stream = stream
 

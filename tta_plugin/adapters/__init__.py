@@ -46,7 +46,7 @@ __all__ = [
 AdapterChoice = str | Adapter | Sequence[str | Adapter]
 
 PRESETS: dict[str, tuple[Adapter, ...]] = {
-    "blend": (HistoryRidge(), ResidualRidge(), Analogs()),
+    "blend": (HistoryRidge(), ResidualRidge(), Analogs(), Network()),
     "network": (Network(),),
     "dbcm": (DBCM(),),
     "race": (RACE(),),

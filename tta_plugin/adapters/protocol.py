@@ -35,6 +35,9 @@ class Adapter(ABC):
     reads_covariates: ClassVar[bool] = False
     """If true, all further columns are kept for ``Windows.covariates``, not only those that are named."""
 
+    head_start: ClassVar[float] = 0.0
+    """A weight that the guard gives it until the record says otherwise. With 0, it must first show a gain."""
+
     version: ClassVar[int] = 1
     """Raise it when the arrays of the state change. Arrays that a saved state lacks then start afresh."""
 

@@ -73,6 +73,8 @@ class Task:
     static_covariates: tuple[str, ...] = ()
     label_covariates: tuple[str, ...] = ()
     """The names in ``Windows.covariates``: past and future ones, static ones, and those that are text."""
+    week: int = 0
+    """Steps in a week; 0 if a step is longer, or if times are integers."""
 
     @property
     def differentiable(self) -> bool:

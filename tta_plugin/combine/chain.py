@@ -82,6 +82,8 @@ class Correction:
     """What the steps need of these windows to learn from their actuals."""
     borrowed: Tensor | float = 0.0
     """The part of ``quantiles`` that gives a point base an interval. It is never held back."""
+    vouched: Tensor | float = 0.0
+    """``(rows, horizon, 1)``: how far experts with a head start move the median."""
 
 
 def quantiles_of(base: Forecast) -> Tensor:

@@ -1,22 +1,22 @@
 """From the experts' proposals to one correction. Values are scaled, and measured from the frozen mean."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 
 import torch
 from torch import Tensor
 
-from ..adapters import Feedback, Proposal
+from ..adapters import Adapter, Feedback, Proposal
 from ..adapters.windows import ERROR_LIMIT
 from ..arrays import DECILES, batches
 from ..config import Settings
 from ..state import State
-from . import trust
+from . import confidence, trust
 from .calibration import Calibration
 from .chain import Correction, FrozenForecast, Status, bound, denormalise, quantiles_of
 from .error_size import ErrorSize
-from .guard import BASE, MEAN, MEDIAN, RECENT, WIDTH, Guard
+from .guard import BASE, MEAN, MEDIAN, RECENT, WIDTH, WIDTH_SOURCES, Guard
 from .record import Blocks, Evidence
 
 ERRORS_PER_PART = 2**18
@@ -24,7 +24,10 @@ LARGEST_CORRECTION = 3.0
 """A forecast moves by at most the range of the series' latest values plus this many of the base's errors."""
 UNUSUAL = 3.0
 LEEWAY = 0.2
-"""The median moves by at most so many of its usual shifts and errors: the record vouches for no more."""
+"""The median moves by at most so many of its usual shifts and errors: the record vouches for no more.
+
+Experts with a head start may move it further, as they must on a holiday.
+"""
 POINT_BASE_CALIBRATION = 0.6
 """The least share of the calibration for a base that has no quantiles of its own to spoil."""
 
@@ -38,17 +41,18 @@ class Combiner:
         self,
         horizon: int,
         levels: tuple[float, ...],
-        experts: Sequence[str],
+        experts: Mapping[str, Adapter],
         guard: bool,
         calibrate: bool,
         device: torch.device,
     ) -> None:
         self.experts = tuple(experts)
+        self.adapters = tuple(experts.values())
         self.guarded = guard
         self.calibrated = calibrate
         self.learns = bool(experts) and (guard or calibrate)
         self.blocks = Blocks(horizon, device)
-        self.guard = Guard(self.blocks, self.experts)
+        self.guard = Guard(self.blocks, {name: each.head_start for name, each in experts.items()})
         self.trust = trust.Trust(horizon, device)
         self.error_size = ErrorSize(self.blocks)
         self.calibration = Calibration(self.blocks, levels)
@@ -122,8 +126,12 @@ class Combiner:
             offers[..., WIDTH, index] = self._width(shape)
 
         weights = self._by_lead(self.guard.record.fit(slot))
+        if self.guarded and len(shapes) > len(WIDTH_SOURCES):
+            weights = confidence.tilted(weights, self._odds(frozen, offers, shapes.keys() - {BASE, RECENT}))
         of_experts = weights[..., :WIDTH, :count] if self.guarded else 1 / count
-        shifts = (offers[..., :WIDTH, :count] * of_experts).sum(-1)
+        parts = offers[..., :WIDTH, :count] * of_experts
+        shifts = parts.sum(-1)
+        vouched = parts[..., MEDIAN, self.guard.has_head_start[:count]].sum(-1, keepdim=True).abs()
         quantiles = (centre + shifts[..., MEDIAN, None]).expand_as(own)
         if self.calibrated:
             for index, shape in shapes.items():
@@ -134,7 +142,7 @@ class Combiner:
         notes = {"offers": offers, "quantiles": quantiles, "mean": shifts[..., MEAN], "calibrated": judged}
         notes |= {"base": (centre + own)[..., self.judged], "final": judged}
         return Correction(
-            shifts[..., MEAN], quantiles - base, frozen.status, shares, notes, centre + own - base
+            shifts[..., MEAN], quantiles - base, frozen.status, shares, notes, centre + own - base, vouched
         )
 
     def calibrate(self, frozen: FrozenForecast, change: Correction) -> Correction:
@@ -162,7 +170,7 @@ class Combiner:
         moves = (change.quantiles - change.borrowed).mul_(shares[:, trust.QUANTILES, None, None])
         shift = self._centre(moves)
         usual = (self.trust.usual_shift(slot) / frozen.windows.scale).float().nan_to_num_(0.0)
-        allowed = (UNUSUAL * usual + LEEWAY * error)[:, None, None]
+        allowed = (UNUSUAL * usual + LEEWAY * error)[:, None, None] + change.vouched
         moves = moves - shift + shift.clamp(-allowed, allowed)
         quantiles = moves.clamp_(-largest[..., None], largest[..., None]).add_(change.borrowed)
         losing = (change.status == Status.ADAPTED) & (shares[:, trust.MEAN] == 0)
@@ -203,6 +211,16 @@ class Combiner:
         if self.calibrated:
             self.error_size.note(evidence, (evidence.residual - quantiles[:, self.middle]).abs())
             self.calibration.note(evidence, quantiles)
+
+    def _odds(self, frozen: FrozenForecast, offers: Tensor, with_quantiles: Iterable[int]) -> Tensor:
+        """``(rows, horizon, sources)``: the factors on their odds at each step."""
+        factors = torch.ones_like(offers[:, :, WIDTH])
+        base_width = self._width(frozen.offsets)
+        for index in with_quantiles:
+            reads_holidays = self.adapters[index].reads_covariates
+            width = offers[..., WIDTH, index]
+            factors[..., index] = confidence.odds(frozen.windows, base_width, width, reads_holidays)
+        return factors
 
     def _apart(self, quantiles: Tensor, centre: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """How far proposed quantiles move the base's median, and their shape about theirs or else ``own``."""

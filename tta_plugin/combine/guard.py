@@ -8,6 +8,7 @@ Each is fitted in stages, every stage shrunk towards the one before: all series'
 from the previous block), their fast record, then the series' own slow and fast ones.
 """
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import torch
@@ -28,9 +29,11 @@ COUNT = -1
 SLOW = 0
 HALF_LIVES = (256.0, 16.0)
 """Of the slow record and the fast one."""
-POOL_PRIORS = ((16, 16, 32), (32, 64, 128))
+POOL_PRIORS = ((16, 24, 32), (32, 128, 128))
 SERIES_PRIORS = ((48, 48, 64), (64, 128, 256))
 """In independent windows, for the slow and the fast record: mean, median, width."""
+PRIOR_WEIGHT = 0.7
+"""What the experts weigh together in the prior."""
 HALF_BELIEF = 8.0
 """The squared t-statistic of a gain at which its weights count half."""
 WILD_WINDOW = 3.0
@@ -42,18 +45,18 @@ SERIES_PER_BATCH = 1024
 
 
 class Guard:
-    def __init__(self, blocks: Blocks, experts: tuple[str, ...]) -> None:
+    def __init__(self, blocks: Blocks, head_starts: Mapping[str, float]) -> None:
         self.blocks = blocks
-        self.sources = (*experts, *WIDTH_SOURCES)
+        self.sources = (*head_starts, *WIDTH_SOURCES)
         sources = len(self.sources)
         device = blocks.ends.device
         self.halves = triangle(sources + 2, device)
         self.record = Record(blocks, (3, len(self.halves.row)), HALF_LIVES, (3, sources))
         self.record["pooled_fit"][:, WIDTH, BASE] = 1
         self.coherence = Record(blocks, (3,), HALF_LIVES[:1], (), by_series=False)
-        self.prior = torch.zeros(3, sources, dtype=torch.float64, device=device)
-        self.prior[:WIDTH, :BASE] = 0.7 / max(len(experts), 1)
-        self.prior[WIDTH, BASE] = 1
+        self.prior = _prior(list(head_starts.values())).to(device)
+        self.has_head_start = self.prior[WIDTH] > 0
+        self.has_head_start[BASE:] = False
         self.levels = torch.tensor(DECILES, device=device)
         self.normal = torch.special.ndtri(self.levels)
         density = torch.distributions.Normal(0, 1).log_prob(self.normal).exp()
@@ -113,19 +116,25 @@ class Guard:
         fast = fit_weights(fast_sums, slow, pool_fast)
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
+        # An expert with a head start is spared this.
         # Near leads gather evidence first and vouch, in part, for the later ones.
         together, at_most, count = self.coherence["pooled_sums"][:, 0, :, None].unbind(1)
         coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
         proof = _significance(slow_sums, slow) / coherence
         for earlier, later in pairwise(proof):
             later.add_(earlier, alpha=0.5)
-        pooled = fast * _belief(proof)
+        pooled = self._believed(fast, proof)
         lately = fast - slow
         for part in slots.split(SERIES_PER_BATCH):
             slow_sums, fast_sums = self._unpacked(self.record["sums"].index_select(0, part)).unbind(2)
             weights = fit_weights(fast_sums, fit_weights(slow_sums, slow, own_slow) + lately, own_fast)
             own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
-            self.record.store(pooled, part, weights * _belief(own_proof))
+            self.record.store(pooled, part, self._believed(weights, own_proof))
+
+    def _believed(self, weights: Tensor, significance: Tensor) -> Tensor:
+        belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
+        belief[..., WIDTH] = 1
+        return weights.where(self.has_head_start, weights * belief.unsqueeze(-1))
 
     def _unpacked(self, sums: Tensor) -> Tensor:
         return self.halves.unpack(sums.double())
@@ -135,6 +144,17 @@ class Guard:
         own = self.record["sums"][slots, :, SLOW, MEAN, -3:]
         square, _, count = self.record["pooled_sums"][:, SLOW, MEAN, -3:].unbind(1)
         return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
+
+
+def _prior(head_starts: list[float]) -> Tensor:
+    """``(3, sources)``: the experts' head starts, and equal parts of the rest for those that have none."""
+    ahead = torch.tensor(head_starts, dtype=torch.float64)
+    ahead /= (ahead.sum() / PRIOR_WEIGHT).clamp(min=1)
+    prior = ahead.new_zeros(3, len(ahead) + len(WIDTH_SOURCES))
+    prior[:WIDTH, :BASE] = ahead.where(ahead > 0, (PRIOR_WEIGHT - ahead.sum()) / (ahead == 0).sum())
+    prior[WIDTH, :BASE] = ahead
+    prior[WIDTH, BASE] = 1 - ahead.sum()
+    return prior
 
 
 def _gain_and_noise(sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,12 +171,6 @@ def _gain_and_noise(sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 def _significance(sums: Tensor, weights: Tensor) -> Tensor:
     """The squared t-statistic of the gain."""
     return torch.div(*_gain_and_noise(sums, weights)).clamp_(min=0)
-
-
-def _belief(significance: Tensor) -> Tensor:
-    belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
-    belief[..., WIDTH] = 1
-    return belief.unsqueeze(-1)
 
 
 def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:

@@ -32,18 +32,26 @@ class Holidays:
         """What makes the same again, in a form that can be saved."""
         return tuple(self.by_id.items()) or self.common or None
 
-    def count(self, ids: list[Hashable], first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """The holidays with ``first <= day < stop``. Each is ``(ids, n)``, in days from 1970."""
+    def count(self, ids: list[Hashable] | None, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """The holidays with ``first <= day < stop``. Each is ``(rows, n)``, in days from 1970.
+
+        ``ids`` has each row's, and is needed only if regions are given by id.
+        """
+        if ids is None:
+            return _count(self.common, first, stop)
         found = np.zeros(first.shape, np.float32)
-        codes, regions = pd.factorize(
-            pd.Series([self.by_id.get(id, self.common) for id in ids], dtype=object)
-        )
+        codes, regions = pd.factorize(pd.Series([self.by_id.get(id, ()) for id in ids], dtype=object))
         for code, region in enumerate(regions):
             rows = codes == code
-            years = (int(day) // 365 + 1970 for day in (first[rows].min(), stop[rows].max()))
-            days = _days(region, *years)
-            found[rows] = np.searchsorted(days, stop[rows]) - np.searchsorted(days, first[rows])
+            found[rows] = _count(region, first[rows], stop[rows])
         return found
+
+
+def _count(region: Region, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    earliest, latest = int(first.min()), int(stop.max())
+    days = _days(region, earliest // 365 + 1970, latest // 365 + 1970)
+    before = np.searchsorted(days, np.arange(earliest, latest + 1)).astype(np.float32)
+    return before[stop - earliest] - before[first - earliest]
 
 
 def _region(given: Any) -> Region:

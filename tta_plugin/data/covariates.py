@@ -28,9 +28,13 @@ class Covariates:
     def dynamic(self) -> tuple[str, ...]:
         return self.past + self.future
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.dynamic + self.static
+
     def joined(self, other: "Covariates") -> "Covariates":
         """These, followed by the other's further names."""
-        taken = self.dynamic + self.static
+        taken = self.names
         added = {kind: tuple(n for n in names if n not in taken) for kind, names in vars(other).items()}
         return Covariates(**{kind: names + added[kind] for kind, names in vars(self).items()})
 

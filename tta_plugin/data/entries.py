@@ -47,9 +47,7 @@ class _Entry:
 
     def covariates(self, kind: str, names: tuple[str, ...]) -> np.ndarray:
         """``(covariates, ...)``: the fields with these names, or else the usual fields of this kind."""
-        by_name = all(name in self.fields for name in names)
-        found = [self.fields[name] for name in (names if by_name else FIELDS[kind]) if name in self.fields]
-        parts = [np.ravel(field) if kind == "static" else np.atleast_2d(field) for field in found]
+        parts = self._parts(kind, names)
         if (count := sum(map(len, parts))) != len(names):
             if kind == "static" and not count:  # a base may know them from its training
                 return np.full(len(names), np.nan)
@@ -58,6 +56,15 @@ class _Entry:
                 f"but an entry of series {self.id!r} has {count}."
             )
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def has(self, kind: str, names: tuple[str, ...]) -> bool:
+        parts = self._parts(kind, names)
+        return sum(map(len, parts)) == len(names) and all(part.dtype.kind in "biuf" for part in parts)
+
+    def _parts(self, kind: str, names: tuple[str, ...]) -> list[np.ndarray]:
+        by_name = all(name in self.fields for name in names)
+        found = [self.fields[name] for name in (names if by_name else FIELDS[kind]) if name in self.fields]
+        return [np.ravel(field) if kind == "static" else np.atleast_2d(field) for field in found]
 
     def between(self, first: int, last: int) -> np.ndarray:
         return self.target[:, first - self.first : max(first, last + 1) - self.first]
@@ -103,14 +110,12 @@ class Entries:
         self.panel = self._panel(self.series)
 
     def offered(self) -> Covariates:
-        """The rows of the first entry's covariate fields."""
+        """The rows of the entries' covariate fields."""
 
         def rows(field: str) -> tuple[str, ...]:
-            values = self.entries[0].fields.get(field)
-            count = (
-                0 if values is None else len(np.ravel(values) if "static" in field else np.atleast_2d(values))
-            )
-            return tuple(f"{field}[{row}]" for row in range(count))
+            shaped = np.ravel if "static" in field else np.atleast_2d
+            counts = {len(shaped(each.fields[field])) if field in each.fields else 0 for each in self.entries}
+            return tuple(f"{field}[{row}]" for row in range(max(counts)))
 
         names = {kind: sum(map(rows, fields), ()) for kind, fields in FIELDS.items()}
         return Covariates(**names, categorical=rows("feat_static_cat"))
@@ -124,9 +129,13 @@ class Entries:
                     f"past its target, not {ahead}."
                 )
 
-    def supplied(self, names: Covariates, horizon: int) -> Panel:
-        """The panel, with these covariates."""
-        if not (names.dynamic or names.static):
+    def supplied(self, names: Covariates, horizon: int, optional: tuple[str, ...] = ()) -> Panel:
+        """The panel, with these covariates; the ``optional`` ones only if each entry has them all."""
+        for kind in FIELDS:
+            own = getattr(names, kind)
+            if not set(own).isdisjoint(optional) and not all(each.has(kind, own) for each in self.entries):
+                names = replace(names, **{kind: tuple(name for name in own if name not in optional)})
+        if not names.names:
             return self.panel
         dynamic = dict[str, Releases]()
         revises = self.panel.requests.revises.copy()

@@ -12,6 +12,7 @@ from .covariates import Covariates, CovariateValues, Releases, label_code
 from .panel import Panel, SeriesKey
 from .placing import UNKNOWN, Placed, Placing
 from .tables import (
+    NUMBER_KINDS,
     Layout,
     find_column,
     holds_times,
@@ -74,18 +75,19 @@ class Frame:
     def offered(self) -> Covariates:
         """Its further columns; those that the future frame has too are known ahead."""
         ahead = () if self.future is None else self.future.columns
-        usable = [name for name in self.spare if isinstance(name, str) and not holds_times(self.df[name])]
+        usable = [name for name in self.spare if isinstance(name, str) and _is_covariate(self.df[name])]
         return Covariates(
             tuple(name for name in usable if name not in ahead),
             tuple(name for name in usable if name in ahead),
             categorical=tuple(name for name in usable if _holds_labels(self.df[name])),
         )
 
-    def supplied(self, names: Covariates, horizon: int) -> Panel:
-        """The panel, with these covariates."""
-        if not (names.dynamic or names.static):
+    def supplied(self, names: Covariates, horizon: int, optional: tuple[str, ...] = ()) -> Panel:
+        """The panel, with these covariates. Those among them that are ``optional`` may be absent."""
+        if not names.names:
             return self.panel
-        if (absent := [name for name in names.dynamic if name not in self.df.columns]) and len(self.df):
+        absent = [name for name in names.dynamic if name not in (*self.df.columns, *optional)]
+        if absent and len(self.df):
             raise ValueError(
                 f"The predictor needs the covariates {absent}, but the frame has {some(self.df.columns)}."
             )
@@ -97,9 +99,9 @@ class Frame:
         for name in names.dynamic:
             lead = horizon * (name in names.future)
             parts = [
-                (rows.series, rows.step, rows.take(self._covariate(df[name], len(rows.ids))))
+                (rows.series, rows.step, rows.take(self._covariate(df[name], len(rows.ids)), strict=name not in optional))
                 for df, rows in sources[: 1 + (lead > 0)]
-                if name in df.columns
+                if name in df.columns and (name not in optional or _is_covariate(df[name]))
             ]
             if parts:  # where both frames have a step, the history's value is written last
                 owner, step, value = map(np.concatenate, zip(*parts[::-1], strict=True))
@@ -164,6 +166,14 @@ def time_column(df: pd.DataFrame, name: Hashable | None) -> Hashable:
     if len(timed) != 1:
         raise missing_column(df, "timestamp_column")
     return timed[0]
+
+
+def _is_covariate(column: pd.Series) -> bool:
+    """Whether it holds numbers or labels, and not times, durations, lists or the like."""
+    kind = pd.api.types.infer_dtype(column)
+    if kind == "mixed":
+        return all(map(pd.api.types.is_scalar, column))
+    return kind in (*NUMBER_KINDS, "string", "categorical", "empty")
 
 
 def _holds_labels(column: pd.Series) -> bool:

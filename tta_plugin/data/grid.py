@@ -86,6 +86,11 @@ class Grid:
         return 24 if self.unit == "ns" and self.size < 60 * 10**9 else 7
 
     @property
+    def week(self) -> int:
+        """The whole steps in a week; 0 for months and integers."""
+        return {"ns": 7 * DAY, "B": 5}.get(self.unit, 0) // self.size
+
+    @property
     def metric_season(self) -> int:
         """The season of MASE, which GluonTS takes as 1 for days and weeks."""
         return 1 if self.unit == "ns" and self.size >= DAY else self.season

@@ -53,11 +53,12 @@ class Placed:
         if rules.duplicates == "error":
             self._require_room()
 
-    def take(self, values: np.ndarray, advice: str = "") -> np.ndarray:
+    def take(self, values: np.ndarray, advice: str = "", strict: bool = True) -> np.ndarray:
+        """The values in order, one per step. Unless ``strict``, the last of two that disagree is taken."""
         values = values[self._order]
         if not self._same_step.any():
             return values
-        if self.rules.duplicates == "error":
+        if self.rules.duplicates == "error" and strict:
             differ = self._same_time & ~np.isclose(values[1:], values[:-1], 0, 0, equal_nan=True)
             if (row := first_true(differ)) is not None:
                 raise ValueError(

@@ -15,6 +15,8 @@ from .placing import UNKNOWN, Duplicates, Placing
 from .tables import is_table
 
 Source = Frame | Entries
+MOST_UNNAMED = 16
+"""The most covariates that adapters read without their being named."""
 
 
 class Held(Protocol):
@@ -51,7 +53,7 @@ class Reader:
 
     def frame(self, table: Any, held: Held | None, future: Any = None) -> Frame:
         known = (self.needed or Covariates()) if held is None else held.kept
-        columns = replace(self.columns, covariates=self.named + known.dynamic + known.static)
+        columns = replace(self.columns, covariates=self.named + known.names)
         if held is None:
             rules = Placing(self.grid, bool(self.grid), self.duplicates, _no_phases)
         else:
@@ -71,8 +73,10 @@ class Reader:
     def covariates(self, source: Source, adapters_read: bool) -> Covariates:
         """The ones to keep: those needed or named and, if the base or an adapter takes any, all offered."""
         offered = source.offered()
+        if isinstance(source, Entries) and self.needed is not None:  # the base's own are rows of these fields
+            offered = replace(offered, **{kind: () for kind, names in vars(self.needed).items() if names})
         takes_any = self.needed is None or adapters_read
-        read = () if self.needed is None else self.needed.dynamic + self.needed.static
+        read = () if self.needed is None else self.needed.names
         if not takes_any and (unread := [name for name in self.named if name not in read]):
             warnings.warn(f"Neither the base nor an adapter reads the covariates {unread}.", stacklevel=2)
 
@@ -85,7 +89,30 @@ class Reader:
         static = chosen(self.static, offered.static)
         past = chosen(self.past, tuple(name for name in offered.dynamic if name not in future))
         labels = tuple(name for name in offered.categorical if name in past + future + static)
-        return (self.needed or Covariates()).joined(Covariates(past, future, static, labels))
+        kept = (self.needed or Covariates()).joined(Covariates(past, future, static, labels))
+        optional = self.optional(kept)
+        if len(optional) > MOST_UNNAMED:
+            warnings.warn(
+                f"The adapters leave {len(optional)} further columns unread, as they are more than "
+                f"{MOST_UNNAMED}. Name those that matter with future_covariates=... and past_covariates=...",
+                stacklevel=2,
+            )
+            return kept.among(tuple(name for name in kept.names if name not in optional))
+        return kept
+
+    def optional(self, kept: Covariates) -> tuple[str, ...]:
+        """Those that neither the user nor the base asked for. It is no error if they go missing."""
+        if self.needed is None:
+            return ()
+        return tuple(name for name in kept.names if name not in self.named + self.needed.names)
+
+    def unused(self, frame: Frame, kept: Covariates) -> list[Hashable]:
+        """The columns of its future frame that nothing reads, unless the user has named those to read."""
+        if frame.future is None or (self.future and kept.future):
+            return []
+        layout = frame.layout
+        read = (layout.id_column, layout.time_column, layout.target_column, *kept.future, *kept.static)
+        return [name for name in frame.future.columns if name not in read]
 
     def foreseen(self, source: Source) -> tuple[str, ...]:
         """The covariates that this source shows to be known ahead, unless the user or base said otherwise."""

@@ -19,6 +19,7 @@ USUAL_NAMES = {
     "timestamp_column": ("ds", "timestamp"),
     "target_column": ("y", "target"),
 }
+NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal")
 
 
 def is_table(data: Any) -> bool:
@@ -101,10 +102,7 @@ def read_times(column: pd.Series) -> pd.Index:
 
 def read_numbers(column: pd.Series) -> np.ndarray:
     kind = pd.api.types.infer_dtype(column)
-    if (
-        kind not in ("floating", "integer", "mixed-integer-float", "boolean", "decimal")
-        and column.notna().any()
-    ):
+    if kind not in NUMBER_KINDS and column.notna().any():
         text = column[column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()]
         example = f": row {text.index[0]} has {text.iloc[0]!r}" if len(text) else ""
         raise ValueError(f"Column {column.name!r} must hold numbers, not {column.dtype}{example}.")

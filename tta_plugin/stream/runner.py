@@ -14,10 +14,13 @@ from ..adapters import Windows
 from ..arrays import DECILES, batches, interpolate, runs
 from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.protocol import Backbone, Catalog, Contexts, Forecast
+from ..data.covariates import Covariates
 from ..data.grid import Grid
 from ..data.panel import Panel
 
 DEFAULT_CONTEXT = 512
+SMALL_MODEL = 10**7
+"""In parameters."""
 POINTS_PER_BATCH = {"cpu": 2**15, "cuda": 2**20}
 """On a CPU, a transformer is fastest while its activations stay in the cache."""
 
@@ -67,6 +70,12 @@ class Runner:
         if not self.backbone.reads_context:
             return 0
         return self.context_length if self.backbone.fixed_context else self.backbone.context_length or 2**20
+
+    def cost_per_point(self, covariates: Covariates) -> int:
+        """About what a step of context costs with these covariates, where a small model's costs 1."""
+        module = self.backbone.module
+        parameters = 0 if module is None else sum(weight.numel() for weight in module.parameters())
+        return max(1, parameters // SMALL_MODEL) * (1 + len(covariates.dynamic))
 
     def rows_per_batch(self, length: int) -> int:
         points = self.backbone.batch_factor * POINTS_PER_BATCH[self.device.type]

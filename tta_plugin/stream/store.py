@@ -177,8 +177,9 @@ class SeriesStore(State):
         first, stop = (
             self.days(slot, each).floor().long().cpu().numpy() + days_later for each in (step, step + 1)
         )
-        ids = [key.id for key in self.keys(slot)]
-        return self.tensor(self.holidays.count(ids, first, np.maximum(stop, first + 1)))
+        stop = np.maximum(stop, first + 1)
+        ids = [key.id for key in self.keys(slot)] if self.holidays.by_id else None
+        return self.tensor(self.holidays.count(ids, first, stop))
 
     def covariates_of(self, windows: Windows, length: int) -> dict[str, Tensor]:
         found = {

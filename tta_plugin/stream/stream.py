@@ -43,11 +43,15 @@ class Stream:
             tuple(sorted(covariates.dynamic)),
             covariates.static,
             covariates.categorical,
+            grid.week,
         )
         self.store = SeriesStore(task, settings, grid, covariates, base.backbone.covariates, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
-        self.combiner = Combiner(horizon, task.levels, names, settings.guard, settings.calibrate, base.device)
+        adapters = dict(zip(names, settings.adapters, strict=True))
+        self.combiner = Combiner(
+            horizon, task.levels, adapters, settings.guard, settings.calibrate, base.device
+        )
         self.chain = after_the_guard(self.combiner, settings)
         self.unreviewed = learners_pending(self.store, **self.combiner.noted_rows())
         self.review = Schedule(horizon)

@@ -1,5 +1,6 @@
 """What a panel must meet before the loop sees it. Each check raises a ``ValueError`` that names the cause."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,11 @@ def check_rows(stream: Stream, panel: Panel, zone: Any) -> None:
     _check_size(stream, panel, slots, ends)
 
 
-def check_requests(stream: Stream, panel: Panel, needs_future: bool) -> None:
-    """Refuse to forecast what a series has already revealed, or without the covariates ahead."""
+def check_requests(stream: Stream, panel: Panel, needs_future: bool, optional: tuple[str, ...] = ()) -> None:
+    """Refuse to forecast what a series has already revealed, or without the covariates ahead.
+
+    For an ``optional`` covariate it only warns.
+    """
     store = stream.store
     asked = panel.requests
     behind = store.ends(panel.keys)[asked.series] - asked.cutoff
@@ -59,10 +63,10 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool) -> None:
         short = _covariate_ends(store, panel, name) < asked.cutoff + stream.task.horizon
         if (request := first_true(short)) is not None:
             id = panel.keys[asked.series[request]].id
-            raise ValueError(
-                f"The predictor needs the covariate {name!r} of series {id!r} for the next "
-                f"{stream.task.horizon} steps: pass it in future_df."
-            )
+            lack = f"the covariate {name!r} of series {id!r} for the next {stream.task.horizon} steps"
+            if name not in optional:
+                raise ValueError(f"The predictor needs {lack}: pass it in future_df.")
+            warnings.warn(f"The adapters do less without {lack}: pass it in future_df.", stacklevel=3)
 
 
 def _covariate_ends(store: SeriesStore, panel: Panel, name: str) -> np.ndarray:

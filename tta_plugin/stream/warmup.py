@@ -12,9 +12,11 @@ from .scaling import MIN_OBSERVATIONS
 from .stream import Stream
 
 WARMUP_POINTS = 2**19
-"""What the automatic warm-up spends: windows times series times context length."""
-WARMUP_WINDOWS = (8, 64)
+"""What the automatic warm-up spends: windows times series times context length times the base's cost."""
+WARMUP_WINDOWS = (4, 64)
 WARMUP_HORIZONS = 8
+WARMUP_SHARE = 0.25
+"""It spans so many horizons, but at most this share of the history: the experts study what lies before."""
 
 
 def plan_warmup(
@@ -66,9 +68,13 @@ def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, 
     windows = stream.settings.warmup
     if windows == "auto":
         points = np.minimum(cutoff - first + 1, task.context_length).sum()
+        points *= stream.base.cost_per_point(stream.store.covariates)
         windows = int(np.clip(WARMUP_POINTS // points, *WARMUP_WINDOWS))
         # Latecomers inherit the pool's record, so they replay only their share.
         windows = max(2, windows * len(first) // (len(first) + len(stream.store.index.started)))
-    span = min(max(WARMUP_HORIZONS * task.horizon, 4 * windows), float(np.median(cutoff - earliest)))
-    stride = max(1, math.floor(span / windows))
+    room = min(np.median(cutoff - earliest), WARMUP_SHARE * np.median(cutoff - first))
+    span = min(max(WARMUP_HORIZONS * task.horizon, 4 * windows), float(room))
+    if stream.settings.warmup == "auto":
+        windows = min(windows, max(2, int(span)))
+    stride = max(1, min(math.floor(span / windows), task.horizon))
     return np.maximum(earliest, cutoff - windows * stride), stride

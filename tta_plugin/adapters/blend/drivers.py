@@ -2,13 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ...arrays import known_mean
+from ...arrays import VALUES_PER_BATCH, known_mean
 from ..windows import Task, Windows
+from .features import STEPS_READ
+from .medians import SEASONS_READ, periods, same_phase
 
-SEASONS_READ = 14
-STEPS_READ = 1500
-"""At least. A covariate is measured against so long a past that its values mean the same in each window."""
+LONG_PAST = 1500
+"""A covariate is measured against so many steps, so that its values mean the same in each window."""
+USUALLY_KNOWN = 0.8
 HARMONICS = 3
 PER_COVARIATE = 10
 
@@ -20,26 +23,56 @@ def driver_count(task: Task) -> int:
     return calendar + holidays + covariates
 
 
-def driver_features(windows: Windows, leads: Tensor) -> Tensor:
-    """``(rows, leads, driver_count)``, for leads counted from 0. What is unknown is 0."""
-    task = windows.task
-    season = 1 if task.season == 52 else task.season  # a week is compared with the weeks just before it
-    length = max(min(SEASONS_READ, max(2, 4096 // season)) * season, STEPS_READ)
-    # In a row that runs from the past through the horizon: each lead's column, and those at its phase before.
-    target = length + leads
-    seasons_back = torch.arange(1, min(SEASONS_READ, length // season) + 1, device=leads.device)
-    same_phase = length + (leads % season)[:, None] - season * seasons_back
+def covariate_scales(series: Windows) -> Tensor:
+    """``(rows, dynamic covariates, 3)``: each one's mean, deviation and known share over the long past."""
+    names = series.task.dynamic_covariates
+    scales = series.loc.new_zeros(len(series), len(names), 3)
+    size = 1 + VALUES_PER_BATCH // (LONG_PAST * (1 + len(names)))
+    for rows in torch.arange(len(series), device=scales.device).split(size) if names and len(series) else ():
+        covariates = series[rows].covariates(LONG_PAST)
+        values = torch.stack([covariates[name][:, :LONG_PAST] for name in names], 1)
+        mean = known_mean(values, 2)
+        deviation = known_mean((values - mean).square(), 2).sqrt()
+        known = (~values.isnan()).sum(2, keepdim=True) / series[rows].length.clamp(1, LONG_PAST)[
+            :, None, None
+        ]
+        scales[rows] = torch.cat([mean, deviation, known], 2)
+    return scales
 
-    columns = _calendar(windows, leads) + _holidays(windows, leads, same_phase[:, :4] - length)
+
+def lacks_covariates(windows: Windows, scales: Tensor) -> Tensor:
+    """``(rows, horizon)``: where a future covariate is missing that was nearly always known before."""
+    lacks = torch.zeros_like(windows.frozen, dtype=torch.bool)
+    covariates = windows.covariates(1)
+    for name, known in zip(windows.task.dynamic_covariates, scales[..., 2].T, strict=True):
+        if covariates[name].shape[1] > 1:
+            lacks |= covariates[name][:, 1:].isnan() & (known[:, None] > USUALLY_KNOWN)
+    return lacks
+
+
+def driver_features(windows: Windows, leads: Tensor, scales: Tensor) -> Tensor:
+    """``(rows, leads, driver_count)``, for leads from 0 and the rows' ``covariate_scales``; 0 if unknown."""
+    task = windows.task
+    season = periods(task)[0]
+    seasons = min(SEASONS_READ, max(2, STEPS_READ // season))
+    earlier = same_phase(leads, season, seasons)
+    columns = _calendar(windows, leads) + _holidays(windows, leads, earlier[:, :4])
+
+    has_labels = not set(task.label_covariates).isdisjoint(task.dynamic_covariates)
+    length = max(seasons * season, LONG_PAST * has_labels)
     covariates = windows.covariates(length)
-    for name in task.dynamic_covariates:
-        values = torch.nn.functional.pad(
-            covariates[name], (0, length + task.horizon - covariates[name].shape[1]), value=torch.nan
-        )
+    for name, (mean, deviation, _) in zip(
+        task.dynamic_covariates, scales.permute(1, 2, 0)[..., None], strict=True
+    ):
+        values = covariates[name]
+        values = pad(values, (0, length + task.horizon - values.shape[1]), value=torch.nan)
         if name in task.label_covariates:
             values = _target_encoded(values, windows.past(length))
-        columns += _magnitudes(values, target, length)
-        columns += _contrasts(_standardised(values, length), target, same_phase, length)
+            mean, deviation = torch.zeros_like(mean), torch.full_like(mean, 0.3)
+        columns += _magnitudes(values[:, length + leads], mean.hypot(deviation))
+        columns += _contrasts(
+            _standardised(values, mean, deviation), length + leads, length + earlier, length
+        )
     for name in task.static_covariates:
         value = covariates[name][:, None]
         is_label = name in task.label_covariates
@@ -50,11 +83,12 @@ def driver_features(windows: Windows, leads: Tensor) -> Tensor:
 
 def _calendar(windows: Windows, leads: Tensor) -> list[Tensor]:
     days = windows.calendar(leads + 1)
-    turns = torch.stack([days.frac(), (days.floor() + 3) % 7 / 7, days % 365.2425 / 365.2425])
+    turns = torch.stack([days.frac(), (days.floor() + 3) % 7 / 7, days % 365.2425 / 365.2425]).float()
     waves = [
         wave(2 * torch.pi * k * turns) for k in range(1, HARMONICS + 1) for wave in (torch.sin, torch.cos)
     ]
-    month = 2 * torch.pi * days.floor() / 30.436875
+    # Pay days show in daily data. In other data, the day of the month only helps to learn dates by heart.
+    month = 2 * torch.pi * days.floor() / 30.436875 if 1 < windows.task.week <= 7 else torch.nan * days
     return [0.5 * wave for wave in (*torch.cat(waves), month.sin(), month.cos())]  # larger ones overfit
 
 
@@ -76,22 +110,16 @@ def _contrasts(values: Tensor, target: Tensor, same_phase: Tensor, length: int) 
     return [now, *(now - each for each in usual), last, earlier[..., 0]]
 
 
-def _magnitudes(values: Tensor, target: Tensor, length: int) -> list[Tensor]:
+def _magnitudes(values: Tensor, usual: Tensor) -> list[Tensor]:
     """A covariate's distance from zero, which is what matters of a wind's components."""
-    usual = known_mean(values[:, :length].square(), 1).sqrt()
-    size = (values[:, target] / (2 * usual)).nan_to_num(0.0).clamp(-2, 2)
+    size = (values / (2 * usual)).nan_to_num(0.0).clamp(-2, 2)
     return [size, size.square()]
 
 
-def _standardised(values: Tensor, length: int) -> Tensor:
-    """By the past alone. A flag that was never raised there counts as three deviations."""
-    centred = values - known_mean(values[:, :length], 1)
-    deviation = known_mean(centred[:, :length].square(), 1).sqrt()
-    return (
-        (centred / deviation.maximum(centred.abs() / 3).maximum(1e-6 * values.abs()))
-        .nan_to_num(0.0)
-        .where(~values.isnan(), torch.nan)
-    )
+def _standardised(values: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    """Within three deviations, which is also what a flag counts as that was never raised before."""
+    least = (1e-6 * mean.abs()).clamp(min=1e-100)
+    return ((values - mean) / deviation.maximum(least)).clamp_(-3, 3).float()
 
 
 def _target_encoded(labels: Tensor, past: Tensor) -> Tensor:

@@ -1,49 +1,48 @@
-"""A small quantile network, pooled over all series, that learns from their history and what drove it."""
+"""Small quantile networks, pooled over all series, that learn from their history and what drove it."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from tqdm.auto import tqdm
 
-from ...arrays import DECILES, NEVER, interpolate, known_mean
+from ...arrays import DECILES, NEVER, interpolate
 from ...state import State
 from ..protocol import Adapter, Proposal, require_positive
 from ..weights import Arrays, uniform
 from ..windows import Task, Windows
-from .drivers import driver_count, driver_features
-from .features import BY_LEAD, COMMON, Features, seasonal_features
+from .drivers import covariate_scales, lacks_covariates
+from .examples import HEIGHT_UNIT, LEADS_PER_WINDOW, Examples, draw_examples, input_count, problem_of
+from .features import Features, seasonal_features
 
+MEMBERS = 2
+"""Networks that start apart, see other batches, and are averaged."""
 HIDDEN = (96, 64)
 EMBEDDING = 4
 ROWS_PER_STEP = 256
-REUSE = 4
+REUSE = 2
 """How often one training sees each example that it has drawn."""
-LEADS_PER_WINDOW = 8
-WINDOWS_PER_BATCH = 256
+RENEWAL = 10
+"""New values earn training steps: a whole training for each such part by which the history grows."""
 FEWEST_STEPS = 30
+FEWEST_ROWS = 4096
+"""It waits until so many steps are earned, or a whole training if that is shorter; and draws so many rows."""
 SCARCE = 3000
 SCARCE_DECAY = 3.0
 SCARCE_NOISE = 0.15
 """With so few steps of history in all, this decay and noise on the inputs are added; with more, less."""
-SMOOTHING = 0.03
+SMOOTHING = 0.012
 """The pinball loss is rounded off over this width. At a sharp corner, rounding errors would grow."""
-
-
-class Problem(NamedTuple):
-    inputs: Tensor
-    """``(rows, leads, features)``"""
-    level: Tensor
-    unit: Tensor
-    """``(rows, 1)``: the network's outputs are ``(value - level) / unit``."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network(Adapter):
     """Forecasts the mean and the deciles from seasonal profiles, the calendar, holidays and covariates.
 
-    It learns from history alone, so it needs no pass through the base.
+    It learns from history alone, so it needs no pass through the base. Where a future covariate is
+    missing that it has come to rely on, it leaves the forecast to the others.
 
     Parameters
     ----------
@@ -56,9 +55,10 @@ class Network(Adapter):
     learns_from_errors = False
     reads_group = False
     reads_covariates = True
+    head_start = 0.4
 
-    steps: int = 700
-    learning_rate: float = 0.008
+    steps: int = 1000
+    learning_rate: float = 0.01
     weight_decay: float = 0.1
 
     def __post_init__(self) -> None:
@@ -66,139 +66,123 @@ class Network(Adapter):
 
     def start(self, task: Task) -> State:
         generator = torch.Generator().manual_seed(task.seed)
-        inputs = BY_LEAD + COMMON + 4 + driver_count(task) + EMBEDDING
-        outputs = 1 + len(DECILES)
+        inputs = input_count(task) + EMBEDDING
+        outputs = 2 + len(DECILES)
         weights = {
-            "first": uniform(generator, HIDDEN[0], inputs),
-            "first_bias": uniform(generator, HIDDEN[0], bound=0.1),
-            "second": uniform(generator, HIDDEN[1], HIDDEN[0]),
-            "second_bias": torch.zeros(HIDDEN[1]),
-            "last": uniform(generator, outputs, HIDDEN[1], bound=0.01),
-            "last_bias": torch.zeros(outputs),
-            "skip": torch.zeros(outputs, inputs),
+            "first": uniform(generator, MEMBERS, inputs, HIDDEN[0], bound=inputs**-0.5),
+            "first_bias": uniform(generator, MEMBERS, 1, HIDDEN[0], bound=0.1),
+            "second": uniform(generator, MEMBERS, *HIDDEN, bound=HIDDEN[0] ** -0.5),
+            "second_bias": torch.zeros(MEMBERS, 1, HIDDEN[1]),
+            "last": uniform(generator, MEMBERS, HIDDEN[1], outputs, bound=0.01),
+            "last_bias": torch.zeros(MEMBERS, 1, outputs),
+            "skip": torch.zeros(MEMBERS, inputs, outputs),
         }
-        return State(weights, {"embedding": torch.zeros(EMBEDDING), "studied": torch.tensor(NEVER)})
+        rows = {
+            "embedding": torch.zeros(EMBEDDING),
+            "covariate_scales": torch.zeros(len(task.dynamic_covariates), 3, dtype=torch.float64),
+            "studied": torch.tensor(NEVER),
+        }
+        return State(weights, rows)
 
     def period(self, windows: Windows) -> int:
-        return max(2, windows.task.horizon if windows.task.season < 24 else 2 * windows.task.horizon)
+        return max(4, windows.task.horizon // 2)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
         if not state["skip"].any():
             return Proposal(windows.frozen)
         features = Features(*windows.precomputed(seasonal_features))
-        problem = _problem(windows, features, torch.arange(windows.task.horizon, device=windows.slot.device))
-        embedding = state["embedding"][windows.slot, None].expand(-1, windows.task.horizon, -1)
-        found = _forecast(state.arrays, torch.cat([problem.inputs, embedding], 2))
+        leads = torch.arange(windows.task.horizon, device=windows.slot.device)
+        problem = problem_of(windows, features, leads, state["covariate_scales"])
+        embedding = state["embedding"][windows.slot, None].expand(-1, len(leads), -1)
+        inputs = torch.cat([problem.inputs, embedding], 2).flatten(0, 1)
+        found = (
+            _forecast(state.arrays, inputs.expand(MEMBERS, -1, -1)).mean(0).unflatten(0, (len(windows), -1))
+        )
         found = problem.level[..., None] + problem.unit[..., None] * found
+        found[lacks_covariates(windows, state["covariate_scales"][windows.slot])] = torch.nan
         wanted, deciles = (
             torch.special.ndtri(found.new_tensor(each)) for each in (windows.task.levels, DECILES)
         )
         return Proposal(found[..., 0], interpolate(wanted, deciles, found[..., 1:]))
 
     def study(self, state: State, series: Windows) -> None:
+        unseen = series[state["studied"][series.slot] == NEVER]
+        state["covariate_scales"][unseen.slot] = covariate_scales(unseen)
         held = (series.length - (2 * series.season).minimum(series.length // 3).clamp(min=4)) * series.usable
         series = series[held > 0]
         held = held[held > 0]
         new = held.minimum(series.cutoff - state["studied"][series.slot]).clamp(min=0)
         if not new.any():
             return
-        state["studied"][series.slot] = series.cutoff
-        others = int((state["studied"] > NEVER).sum()) / len(series)  # newcomers alone get only their share
-        share = min(1.0, 3 * int(new.sum()) / int(held.sum()) / others)
+        # Newcomers come alone, and earn only their share among all series.
+        others = max(1.0, int((state["studied"] > NEVER).sum()) / len(series))
+        growth = int(new.sum()) / int(held.sum()) / others
         rows = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.horizon)
-        steps = max(1, min(max(FEWEST_STEPS, round(share * self.steps)), rows // ROWS_PER_STEP))
+        whole = max(1, min(self.steps, rows // ROWS_PER_STEP))
+        steps = int(min(1.0, RENEWAL * growth) * whole)
+        if steps < min(FEWEST_STEPS, whole):
+            return
+        state["studied"][series.slot] = series.cutoff
+        state["covariate_scales"][series.slot] = covariate_scales(series)
+        rows = min(rows, max(steps * ROWS_PER_STEP // REUSE, FEWEST_ROWS))
         generator = torch.Generator().manual_seed((series.task.seed + int(series.cutoff.max())) % 2**62)
-        examples = _examples(series, held, min(rows, max(steps * ROWS_PER_STEP // REUSE, 4096)), generator)
-        if len(examples[0]):
-            rate = self.learning_rate * max(share, 0.03) ** 0.5
-            self._train(state, *examples, steps, rate, min(1, SCARCE / int(held.sum())), generator)
+        examples = draw_examples(series, held, rows, state["covariate_scales"], generator)
+        if len(examples.target):
+            rate = self.learning_rate * min(1.0, max(3 * growth, 0.03)) ** 0.6
+            self._train(state, examples, steps, rate, min(1, SCARCE / int(held.sum())), generator)
 
     def _train(
         self,
         state: State,
-        inputs: Tensor,
-        target: Tensor,
-        slot: Tensor,
+        examples: Examples,
         steps: int,
         rate: float,
         scarcity: float,
         generator: torch.Generator,
     ) -> None:
+        inputs, target, unit, slot = examples
         slots, index = slot.unique(return_inverse=True)
         weights = {name: array for name, array in state.arrays.items() if name not in state.initial_rows}
         weights["embedding"] = state["embedding"][slots]
-        weights = {
-            name: array.detach().requires_grad_() for name, array in weights.items()
-        }  # shares the memory
-        optimiser = torch.optim.AdamW(
-            weights.values(), weight_decay=self.weight_decay + SCARCE_DECAY * scarcity, eps=1e-5, fused=True
-        )
-        draws = torch.randint(len(target), (steps, ROWS_PER_STEP), generator=generator).to(target.device)
-        noise = SCARCE_NOISE * scarcity * torch.randn(ROWS_PER_STEP, inputs.shape[1], generator=generator)
+        weights = {name: array.detach().requires_grad_() for name, array in weights.items()}  # not copies
+        decay = self.weight_decay + SCARCE_DECAY * scarcity
+        optimiser = torch.optim.AdamW(weights.values(), weight_decay=decay, eps=1e-5, fused=True)
+        shape = (MEMBERS, ROWS_PER_STEP)
+        draws = torch.randint(len(target), (steps, *shape), generator=generator).to(target.device)
+        noise = SCARCE_NOISE * scarcity * torch.randn(*shape, inputs.shape[1], generator=generator)
+        noise[..., 0] = 0  # the height says where zero lies
         noise = noise.to(inputs.device)
-        levels = target.new_tensor(DECILES)
-        for step, rows in enumerate(draws):
+        emphasis = (unit / unit.mean()).sqrt()  # between equal voices for all windows and the loss as scored
+        for step, rows in enumerate(tqdm(draws, "Training", unit="step", delay=1, leave=False, disable=None)):
             optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 10, 1 - step / steps)
             optimiser.zero_grad()
             with torch.enable_grad():
-                found = _forecast(
-                    weights, torch.cat([inputs[rows] + noise, weights["embedding"][index[rows]]], 1)
-                )
-                miss = target[rows, None] - found
-                pinball = levels * miss[:, 1:] + functional.softplus(-miss[:, 1:], beta=1 / SMOOTHING)
-                of_mean = (miss[:, 0].square() + 9).sqrt()  # squared error that turns linear for wild values
-                (pinball.mean() + 0.3 * of_mean.mean()).backward()
+                embedding = functional.embedding(index[rows], weights["embedding"])
+                batch = torch.cat([functional.embedding(rows, inputs) + noise, embedding], 2)
+                losses = _loss(target[rows, None] - _forecast(weights, batch))
+                (losses * emphasis[rows]).mean(1).sum().backward()
             optimiser.step()
         state["embedding"][slots] = weights["embedding"].detach()
 
 
 def _forecast(weights: Arrays, inputs: Tensor) -> Tensor:
-    """``(..., 1 + deciles)``: the mean, and the deciles as the median and positive gaps from it."""
-    hidden = functional.gelu(functional.linear(inputs, weights["first"], weights["first_bias"]))
-    hidden = functional.gelu(functional.linear(hidden, weights["second"], weights["second_bias"]))
-    outputs = functional.linear(hidden, weights["last"], weights["last_bias"]) + inputs @ weights["skip"].T
-    skew, median, gaps = outputs.split([1, 1, 8], -1)
+    """``(members, rows, 1 + deciles)``: the mean, and the deciles as the median and positive gaps from it."""
+    hidden = functional.gelu(weights["first_bias"].baddbmm(inputs, weights["first"]))
+    hidden = functional.gelu(weights["second_bias"].baddbmm(hidden, weights["second"]))
+    outputs = weights["last_bias"].baddbmm(hidden, weights["last"]).baddbmm(inputs, weights["skip"])
+    gate, skew, median, gaps = outputs.split([1, 1, 1, 8], -1)
     below, above = (0.3 * functional.softplus(gaps)).unflatten(-1, (2, 4)).cumsum(-1).unbind(-2)
-    return median + torch.cat([0.3 * skew, -below.flip(-1), torch.zeros_like(median), above], -1)
+    found = median + torch.cat([0.3 * skew, -below.flip(-1), torch.zeros_like(median), above], -1)
+
+    # The gate multiplies all of it, as measured from zero: by 0 for a closure, or by up to 1.37.
+    height = HEIGHT_UNIT * inputs[..., :1]
+    return (found + height) * (gate + 1).sigmoid() * (1 + 1 / math.e) - height
 
 
-def _problem(windows: Windows, features: Features, leads: Tensor) -> Problem:
-    season = windows.task.season
-    recent = windows.past(season if season >= 12 else max(4 * season, 12))
-    deviation = known_mean((recent - features.level).abs(), 1).nan_to_num(1.0)
-    unit = deviation + 0.5 * features.volatility + 0.03
-    height = ((features.level - windows.zero[:, None]) / unit).asinh() / 2
-    common = [features.common[:, :-2] / unit, features.level, unit.log(), height, features.volatility / unit]
-    lead = torch.stack([leads / windows.task.horizon, 1 / (1 + leads)], 1)
-    parts = [
-        features.by_lead / unit[..., None],
-        torch.cat(common, 1)[:, None].expand(-1, len(leads), -1),
-        lead.expand(len(windows), -1, -1),
-        driver_features(windows, leads),
-    ]
-    return Problem(torch.cat(parts, 2).nan_to_num_().clamp_(-8, 8), features.level, unit)
-
-
-def _examples(
-    series: Windows, held: Tensor, rows: int, generator: torch.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Inputs, targets and slots of about this many past leads, among which recent ones are favoured."""
-    horizon = series.task.horizon
-    count = -(-rows // min(LEADS_PER_WINDOW, horizon))
-    draws = torch.rand(2, count, generator=generator, dtype=torch.float64).to(held.device)
-    owners = torch.searchsorted(held.cumsum(0), (draws[0] * held.sum()).long(), right=True)
-    backs = 1 + (draws[1] ** 1.5 * held[owners]).long()
-    parts = []
-    for owner, back in zip(owners.split(WINDOWS_PER_BATCH), backs.split(WINDOWS_PER_BATCH), strict=True):
-        leads = torch.randperm(horizon, generator=generator)[:LEADS_PER_WINDOW].sort().values.to(held.device)
-        windows = series[owner].earlier(back)
-        problem = _problem(windows, seasonal_features(windows, leads), leads)
-        # The leads that have passed: the last column of ``past`` lies ``ahead`` steps after the cutoff.
-        ahead = back.clamp(max=horizon)[:, None]
-        column = (horizon - ahead + leads).clamp(max=horizon - 1)
-        actual = series[owner].earlier(back - ahead[:, 0]).past(horizon).gather(1, column)
-        known = (leads < ahead) & ~actual.isnan()
-        target = ((actual - problem.level) / problem.unit).clamp(-20, 20)
-        parts.append((problem.inputs[known], target[known], windows.slot[:, None].expand_as(known)[known]))
-    inputs, targets, slots = map(torch.cat, zip(*parts, strict=True))
-    return inputs, targets, slots
+def _loss(miss: Tensor) -> Tensor:
+    """Of ``(..., 1 + deciles)`` actuals minus forecasts."""
+    pinball = miss.new_tensor(DECILES) * miss[..., 1:] + functional.softplus(
+        -miss[..., 1:], beta=1 / SMOOTHING
+    )
+    of_mean = (miss[..., 0].square() + 9).sqrt()  # squared error that turns linear for wild values
+    return pinball.mean(-1) + 0.2 * of_mean
