@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from . import suite
+from . import tasks
 from .cache import cell
 from .common import Rows, show, table_parser
 
@@ -43,7 +43,7 @@ BREAKS: dict[str, Break] = {
 }
 
 
-def squared_errors(task: suite.Task, base: str) -> pd.DataFrame:
+def squared_errors(task: tasks.Task, base: str) -> pd.DataFrame:
     """The MSE of the base and the adapted forecast, by series and window."""
     table = task.backtest(base, context_length=CONTEXT)
     window = (table["cutoff"] - table["cutoff"].min()) // pd.Timedelta(hours=HORIZON) - BEFORE
@@ -57,7 +57,7 @@ def gain(errors: pd.DataFrame) -> float:
 def on_break(kind: str, base: str, seed: int) -> dict:
     """One of a task's first three series breaks, at a random time in its last year."""
     random = np.random.default_rng([seed, list(BREAKS).index(kind)])
-    task = suite.load(TASKS[seed % len(TASKS)])
+    task = tasks.load(TASKS[seed % len(TASKS)])
     df = task.df[task.df["unique_id"].isin(task.df["unique_id"].unique()[:3])]
     back = df.groupby("unique_id").cumcount(ascending=False) - HORIZON * np.random.default_rng(seed).integers(
         200

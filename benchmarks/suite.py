@@ -1,87 +1,20 @@
-"""The suite: 17 small rolling tasks, scored by scaled quantile loss against bases at their best."""
+"""The suite's tables: gains against bases at their best, their controls, and their cost."""
 
 import argparse
-import json
-from dataclasses import dataclass, replace
-from typing import Any
+import time
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from tta_plugin import TTAPredictor, backtest
-from tta_plugin.arrays import DECILES
+from tta_plugin.backbones import Contexts, Forecast, as_backbone
 
-from . import bases, data
+from . import bases, controls, nhits
 from .cache import cell
-from .common import Rows, show, table_parser
+from .common import Rows, show, table_parser, timed
+from .tasks import load, specifications
 
-CONTEXT = 2048
 TRACKED_LEVELS = (0.1, 0.5, 0.9, 0.95)
-
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    df: pd.DataFrame
-    horizon: int
-    step: int
-    windows: int
-    mase_season: int
-    future_covariates: list[str]
-    country: str | None
-
-    def backtest(self, base: str, adapter: str = "blend", **options: Any) -> pd.DataFrame:
-        """The forecasts of the last windows, with the actuals."""
-        model = base if base == "seasonal-naive" else bases.pretrained(base, bfloat16=base == "chronos-2")
-        reads_drivers = adapter != "none"
-        covariates = self.future_covariates if base == "chronos-2" or reads_drivers else []
-        predictor = TTAPredictor(
-            model,
-            adapter.split("+"),
-            prediction_length=self.horizon,
-            quantile_levels=(*DECILES, 0.95),
-            future_covariates=covariates,
-            past_covariates=[],
-            holidays=self.country if reads_drivers else None,
-            **{"context_length": CONTEXT} | options,
-        )
-        result = backtest(predictor, self.df, n_windows=self.windows, step=self.step, keep_forecasts=True)
-        return result.forecasts.dropna(subset="y")
-
-    def scaled_quantile_loss(self, forecasts: pd.DataFrame) -> float:
-        """Twice the mean pinball loss, over each series' seasonal-naive error before the test."""
-        before = self.df[self.df["ds"] <= forecasts["cutoff"].min()]
-        change = before.groupby("unique_id")["y"].diff(self.mase_season).abs()
-        unit = change.groupby(before["unique_id"]).mean()
-        levels = np.array(DECILES)
-        error = forecasts[["y"]].to_numpy() - forecasts[[str(level) for level in DECILES]].to_numpy()
-        loss = pd.Series(2 * np.maximum(levels * error, (levels - 1) * error).mean(1), forecasts.index)
-        return float((loss.groupby(forecasts["unique_id"]).mean() / unit[unit > 0]).mean())
-
-
-def specifications() -> dict[str, dict]:
-    return {task["name"]: task for task in json.loads(data.path("suite/tasks.json").read_text())}
-
-
-def load(name: str, validation: bool = False) -> Task:
-    """For validation: the task's other series, or else its test series before the test period."""
-    spec = specifications()[name]
-    df = data.read(f"suite/{name}.parquet")
-    tested = df["unique_id"].isin(spec["test_series"])
-    settings = {
-        key: spec[key]
-        for key in ("horizon", "step", "windows", "mase_season", "future_covariates", "country")
-    }
-    task = Task(name, df[tested], **settings)
-    if not validation:
-        return task
-    others = df.loc[~tested, "unique_id"].unique()[: len(spec["test_series"])]
-    if len(others):
-        df = df[df["unique_id"].isin(others)]
-    if df.groupby("unique_id").size().min() > 1000:  # long series are also cut before the test period
-        test_steps = task.horizon + (task.windows - 1) * task.step
-        df = df[df.groupby("unique_id").cumcount(ascending=False) >= test_steps]
-    return replace(task, df=df)
 
 
 def misplaced_share(forecasts: pd.DataFrame, level: float) -> float:
@@ -94,26 +27,102 @@ def misplaced_share(forecasts: pd.DataFrame, level: float) -> float:
 def on_task(name: str, base: str, adapter: str, validation: bool) -> dict:
     task = load(name, validation)
     forecasts = task.backtest(base, adapter)
-    shares = {str(level): misplaced_share(forecasts, level) for level in TRACKED_LEVELS}
-    return {"loss": task.scaled_quantile_loss(forecasts)} | shares
+    off = max((misplaced_share(forecasts, level) for level in TRACKED_LEVELS), key=abs)
+    return task.scores(forecasts) | {"off": off}
+
+
+def as_gains(args: argparse.Namespace, ratios_of: Callable[[str], dict[str, float | str]]) -> Rows:
+    """Each task's ratios of losses as gains in %, and their geometric means. Text stays as it is."""
+    table = []
+    for name in args.data or specifications():
+        table.append(ratios_of(name))
+        yield (
+            name,
+            {key: each if isinstance(each, str) else 100 * (1 - each) for key, each in table[-1].items()},
+        )
+    columns = pd.DataFrame(table).items()
+    means = {
+        key: "" if each.dtype == object else 100 * (1 - np.exp(np.log(each).mean())) for key, each in columns
+    }
+    yield "Geometric mean", means
 
 
 def gains(args: argparse.Namespace) -> Rows:
-    """Gains in scaled quantile loss, and how many points the share below each quantile is off."""
-    ratios = []
-    for name in args.data or specifications():
+    """Gains in scaled quantile loss and MASE, and by how many points the worst tracked quantile is off."""
+
+    def ratios(name: str) -> dict[str, float | str]:
         frozen = cell(on_task, name, args.base, "none", args.validation)
         adapted = cell(on_task, name, args.base, args.adapter, args.validation)
-        ratios.append(adapted["loss"] / frozen["loss"])
-        row = {"Frozen loss": f"{frozen['loss']:.4f}", "Gain": 100 * (1 - ratios[-1])}
-        yield name, row | {f"Off at {level}": adapted[str(level)] for level in TRACKED_LEVELS}
-    yield "Geometric mean", dict.fromkeys(row, "") | {"Gain": 100 * (1 - np.exp(np.log(ratios).mean()))}
+        row = {
+            "Frozen loss": f"{frozen['loss']:.4f}",
+            "Loss": adapted["loss"] / frozen["loss"],
+            "MASE": adapted["mase"] / frozen["mase"],
+            "Off": f"{adapted['off']:.1f}",
+        }
+        if args.base != "chronos-2":
+            strongest = cell(on_task, name, "chronos-2", "none", args.validation)
+            row["Over frozen Chronos-2"] = adapted["loss"] / strongest["loss"]
+        return row
+
+    return as_gains(args, ratios)
+
+
+def control(args: argparse.Namespace) -> Rows:
+    """Gains over frozen Chronos-2: of the default, and of what else could explain them."""
+
+    def ratios(name: str) -> dict[str, float | str]:
+        frozen = cell(on_task, name, "chronos-2", "none", args.validation)["loss"]
+        losses = {"Default": cell(on_task, name, "chronos-2", "blend", args.validation)["loss"]}
+        losses |= cell(controls.losses, name, args.validation)
+        return {key: loss / frozen for key, loss in losses.items()}
+
+    return as_gains(args, ratios)
+
+
+def trained(args: argparse.Namespace) -> Rows:
+    """An NHITS trained before the test: the gains of adapting and of refitting it, and their seconds."""
+
+    def ratios(name: str) -> dict[str, float | str]:
+        found = cell(nhits.on_task, name, args.validation)
+        row: dict[str, float | str] = {"Frozen loss": f"{found['frozen']:.4f}"}
+        row |= {kind.title(): found[kind] / found["frozen"] for kind in ("adapted", "refitted")}
+        kinds = ("training", "frozen", "adapted", "refitted")
+        return row | {f"{kind.title()}, s": f"{found[f'{kind} seconds']:.1f}" for kind in kinds}
+
+    return as_gains(args, ratios)
+
+
+def seconds_of(name: str, base: str) -> dict[str, float]:
+    """One adapted backtest, with the base's time split between the test's windows and the warm-up's."""
+    task = load(name)
+    backbone = as_backbone(bases.pipeline(base))
+    untimed = backbone.forecast
+    calls = []
+
+    def forecast(contexts: Contexts) -> Forecast:
+        began = time.perf_counter()
+        found = untimed(contexts)
+        calls.append((contexts.times().max() >= first_cutoff, time.perf_counter() - began))
+        return found
+
+    first_cutoff = task.cutoffs()[0]
+    backbone.forecast = forecast
+    whole, _ = timed(task.backtest, backbone)
+    test, warmup = (sum(seconds for live, seconds in calls if live == wanted) for wanted in (True, False))
+    return {"Base, s": test, "Warm-up, s": warmup, "All else, s": whole - test - warmup}
+
+
+def cost(args: argparse.Namespace) -> Rows:
+    """Seconds of the adapted backtests, uncached and in float32, over those of the base on the test alone."""
+    table = pd.DataFrame({name: cell(seconds_of, name, args.base) for name in args.data or specifications()})
+    for name, seconds in table.assign(Total=table.sum(axis=1)).items():
+        yield name, seconds.to_dict() | {"Ratio": f"{seconds.sum() / seconds['Base, s']:.2f}"}
 
 
 def main() -> None:
-    parser = table_parser(__doc__, gains)
+    parser = table_parser(__doc__, gains, control, trained, cost)
     parser.add_argument("--base", default="chronos-2")
-    parser.add_argument("--adapter", default="blend", help="names joined by +")
+    parser.add_argument("--adapter", default="blend")
     parser.add_argument("--data", nargs="+", help="only these tasks")
     parser.add_argument("--validation", action="store_true", help="use the data that settings are chosen on")
     args = parser.parse_args()

@@ -11,6 +11,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def brief_training(monkeypatch):
+    """The network's later trainings would take most of the tests' time. test_network.py runs them in full."""
+    monkeypatch.setattr("tta_plugin.adapters.blend.network.RENEWAL", 2)
+
+
 @pytest.fixture(scope="session")
 def pipeline():
     """Loads a Chronos pipeline with its real weights, once."""

@@ -2,13 +2,21 @@ import holidays
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from tta_plugin import Network, TTAPredictor, backtest
+from tta_plugin import Adapter, Network, TTAPredictor, backtest
+from tta_plugin.adapters import Proposal, State
+from tta_plugin.combine.confidence import tilted
 from tta_plugin.data.calendar import Holidays
 
 from .helpers import frame
 
 DAYS = pd.date_range("2021-01-01", "2024-05-31")
+
+
+@pytest.fixture(autouse=True)
+def brief_training():
+    """Here it is not."""
 
 
 def sales(series=6, seed=0):
@@ -27,7 +35,7 @@ DF, CLOSED = sales()
 DRIVERS = {"future_covariates": ["promotion", "weather"], "holidays": "DE"}
 
 
-def kept(df=DF, windows=10, adapter="network", **options):
+def kept(df=DF, windows=10, adapter="blend", **options):
     model = TTAPredictor("seasonal-naive", adapter, prediction_length=7, **options)
     return backtest(model, df, n_windows=windows, keep_forecasts=True).forecasts
 
@@ -81,7 +89,7 @@ def test_holidays_follow_local_time():
 
 def test_a_week_counts_the_holidays_in_it():
     first = np.array([["2024-12-16", "2024-12-23", "2024-12-30"]], "M8[D]").astype(int)
-    assert Holidays("de").count(["a"], first, first + 7).tolist() == [[0, 2, 1]]
+    assert Holidays("de").count(None, first, first + 7).tolist() == [[0, 2, 1]]
 
 
 @pytest.mark.parametrize("given", ["Germany!", "AU-ZZ", ["25/12/2024"], [20241225], {"a": "XX"}])
@@ -93,5 +101,85 @@ def test_holidays_that_cannot_be_read_are_refused(given):
 def test_what_nothing_reads_is_not_dropped_without_a_word():
     with pytest.warns(UserWarning, match="No adapter reads holidays"):
         model = TTAPredictor("seasonal-naive", "ridge", prediction_length=7, holidays="DE", warmup=0)
-    with pytest.warns(UserWarning, match="future_df is not used"):
+    with pytest.warns(UserWarning, match=r"reads the columns \['promotion', 'weather'\] of future_df"):
         model.predict_df(DF[DF["ds"] < "2021-03"], DF.drop(columns="y"))
+
+
+def test_a_closure_is_forecast_as_nothing():
+    is_open = np.random.default_rng(1).random(len(DF)) > 0.1
+    df = DF.assign(open=is_open.astype(float), y=DF["y"] * is_open)
+    table = kept(df, future_covariates=["open", "promotion"], holidays="DE").merge(df)
+    assert table.loc[table["open"] == 0, "0.9"].mean() < 3  # of about 50
+    assert (table["0.5"] - table["y"]).abs().mean() < 0.2 * (table["base"] - table["y"]).abs().mean()
+
+
+def test_the_first_forecast_already_has_the_promotions():
+    table = kept(windows=1, **DRIVERS).merge(DF).query("promotion == 1")
+    assert (table["mean"] - table["y"]).abs().mean() < 0.3 * (table["base"] - table["y"]).abs().mean()
+
+
+def test_odds_move_weight_to_one_expert_from_all_else():
+    weights = torch.tensor([0.4, 0.1]).expand(1, 1, 3, 2)
+    found = tilted(weights, torch.tensor([[[4.0, 1.0]]]))
+    np.testing.assert_allclose(found[0, 0, 0], [1.6 / 2.2, 0.1 / 2.2], rtol=1e-6)
+
+
+def split(cutoff="2021-09-01"):
+    return DF[DF["ds"] <= cutoff], DF[DF["ds"] > cutoff].drop(columns="y")
+
+
+def test_columns_that_nobody_named_may_go_missing_and_then_the_network_stands_aside():
+    model = TTAPredictor("seasonal-naive", "network", prediction_length=7)
+    first = model.predict_df(*split())
+    assert (first["mean"] != first["base"]).all()
+    past, _ = split("2024-05-31")
+    with pytest.warns(UserWarning, match="do less without the covariate"):
+        later = model.predict_df(past[["unique_id", "ds", "y"]])
+    np.testing.assert_allclose(later["mean"], later["base"])
+
+
+def test_a_named_covariate_must_not_go_missing():
+    model = TTAPredictor("seasonal-naive", prediction_length=7, future_covariates="promotion")
+    with pytest.raises(ValueError, match="needs the covariate 'promotion'"):
+        model.predict_df(split()[0])
+
+
+def test_columns_that_are_no_covariates_change_nothing():
+    df = split("2021-03-01")[0][["unique_id", "ds", "y"]]
+    odd = df.assign(tags=[["a"]] * len(df), age=pd.Timedelta(days=1), loaded=pd.Timestamp("2020"))
+    many = df.assign(**{f"x{index}": 1.0 for index in range(17)})
+    expected = TTAPredictor("seasonal-naive", prediction_length=7).predict_df(df)
+    pd.testing.assert_frame_equal(
+        TTAPredictor("seasonal-naive", prediction_length=7).predict_df(odd), expected
+    )
+    with pytest.warns(UserWarning, match="leave 17 further columns unread"):
+        found = TTAPredictor("seasonal-naive", prediction_length=7).predict_df(many)
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_entries_need_not_agree_on_fields_that_the_base_does_not_read():
+    entry = {"start": pd.Period("2024-01-01", "D"), "target": DF["y"].to_numpy()[:90]}
+    entries = [entry | {"item_id": "a", "feat_dynamic_real": np.ones((2, 97))}, entry | {"item_id": "b"}]
+    forecasts = TTAPredictor("seasonal-naive", prediction_length=7).predict(entries)
+    assert [forecast.item_id for forecast in forecasts] == ["a", "b"]
+
+
+def test_a_learner_sees_the_covariates_that_were_foreseen_and_not_their_revision():
+    class Witness(Adapter):
+        reads_covariates = True
+
+        def start(self, task):
+            return State()
+
+        def propose(self, state, windows):
+            return Proposal(windows.frozen)
+
+        def learn(self, state, feedback):
+            seen.extend(feedback.covariates(1)["promotion"][:, 1:].flatten().tolist())
+
+    seen = []
+    model = TTAPredictor("seasonal-naive", Witness(), prediction_length=7, warmup=0)
+    for cutoff in ("2021-03-01", "2021-03-08", "2021-03-15"):
+        past, future = split(cutoff)
+        model.predict_df(past.assign(promotion=1.0), future.assign(promotion=2.0))
+    assert set(seen) == {2.0}

@@ -116,6 +116,7 @@ def test_resume_in_a_new_process(tmp_path):
     script = """
 import tta_plugin.combine.guard
 tta_plugin.combine.guard.HALF_BELIEF = 0.05
+tta_plugin.adapters.blend.network.RENEWAL = 2
 import json, sys, numpy as np
 from tta_plugin.checks import Trial
 trial = Trial(["dbcm", "blend"])

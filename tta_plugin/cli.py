@@ -54,6 +54,7 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         help="the covariates of the steps ahead; a backtest takes their names from it",
     )
     add("--future-covariates", nargs="+", metavar="NAME", help="the columns that are known ahead")
+    add("--holidays", metavar="REGION", help="a country or subdivision, such as DE or AU-VIC")
     add("--duplicates", choices=["error", "last", "mean"], help="for different values at one time")
     add(
         "--max-gap",

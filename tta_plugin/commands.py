@@ -16,7 +16,7 @@ from .predictor import TTAPredictor
 
 ARGUMENTS = (
     "adapter", "prediction_length", "context_length", "model", "freq", "id_column", "timestamp_column",
-    "target_column", "future_covariates", "duplicates", "max_gap",
+    "target_column", "future_covariates", "holidays", "duplicates", "max_gap",
 )  # fmt: skip
 
 

@@ -306,6 +306,16 @@ class Feedback(Windows):
 
     through_base: Tensor | None = None
     """``(rows,)``: if given, a training step calls the base for these rows only."""
+    foreseen: Tensor | None = None
+    """``(rows, dynamic covariates, horizon)``: their values ahead at the forecast, if those were kept."""
+
+    def covariates(self, length: int) -> dict[str, Tensor]:
+        """As for any window. If the adapter ``reads_covariates``, the horizon is as it was foreseen."""
+        found = super().covariates(length)
+        for place, name in enumerate(self.task.dynamic_covariates):
+            if self.foreseen is not None and found[name].shape[1] > length:
+                found[name][:, length:] = self.foreseen[:, place]
+        return found
 
     @cached_property
     def informative(self) -> Tensor:

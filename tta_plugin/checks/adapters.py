@@ -35,6 +35,31 @@ def no_look_ahead(trial: Trial) -> None:
         trial.require_equal(found, expected, "No look-ahead")
 
 
+def covariates_as_known_then(trial: Trial) -> None:
+    """Changing a past covariate after a cutoff, or a future one beyond its horizon, leaves that forecast."""
+    random = np.random.default_rng(trial.seed)
+    known = trial.windows[20][1]
+    noise = random.normal(size=LENGTH + HORIZON)
+    drivers = {name: np.append(values, np.zeros(HORIZON)) + noise for name, values in trial.panel.items()}
+    forecasts = []
+    for change in (0, 100):
+        past = change * (np.arange(LENGTH + HORIZON) >= known)
+        future = change * (np.arange(LENGTH + HORIZON) >= known + HORIZON)
+        entries = [
+            {
+                "item_id": name,
+                "start": START,
+                "target": trial.panel[name][:end],
+                "past_feat_dynamic_real": (drivers[name] + past)[None, :end],
+                "feat_dynamic_real": (drivers[name] + future)[None, : end + HORIZON],
+            }
+            for name, end in trial.windows
+        ]
+        answers = zip(trial.windows, trial.predictor().predict(entries), strict=True)
+        forecasts.append({window: each.forecast_array for window, each in answers if window[1] <= known})
+    trial.require_equal(forecasts[1], forecasts[0], "Covariates as known then")
+
+
 def base_is_frozen(trial: Trial) -> None:
     """The base's weights, buffers, gradients and mode are the same afterwards."""
     base = trial.make_base()
@@ -222,6 +247,7 @@ def memory_is_bounded(trial: Trial) -> None:
 
 PROMISES: tuple[Callable[[Trial], None], ...] = (
     no_look_ahead,
+    covariates_as_known_then,
     base_is_frozen,
     backtest_equals_production,
     units_do_not_matter,

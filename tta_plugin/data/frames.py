@@ -99,7 +99,11 @@ class Frame:
         for name in names.dynamic:
             lead = horizon * (name in names.future)
             parts = [
-                (rows.series, rows.step, rows.take(self._covariate(df[name], len(rows.ids)), strict=name not in optional))
+                (
+                    rows.series,
+                    rows.step,
+                    rows.take(self._covariate(df[name], len(rows.ids)), strict=name not in optional),
+                )
                 for df, rows in sources[: 1 + (lead > 0)]
                 if name in df.columns and (name not in optional or _is_covariate(df[name]))
             ]

@@ -85,7 +85,15 @@ class Expert:
         self.state = adapter.start(store.task).to(store.device)
         self.forms = {name: form_of(array) for name, array in self.state.export().items()}
         self.schedule = Schedule(store.task.horizon)
-        self.pending = learners_pending(store) if adapter.learns_from_errors else None
+        # Covariates may be revised before a window is learned from, so it keeps those that it saw ahead.
+        shape = (len(store.task.dynamic_covariates), store.task.horizon)
+        kept = {"foreseen": torch.zeros(shape, dtype=torch.float64)} if adapter.reads_covariates else {}
+        self.pending = learners_pending(store, **kept) if adapter.learns_from_errors else None
+
+    def record(self, windows: Windows, batch: Tensor) -> None:
+        if self.pending is not None:
+            kept = {"foreseen": self.store.foreseen(windows)} if self.adapter.reads_covariates else {}
+            await_actuals(self.pending, windows, batch=batch, **kept)
 
     def period(self, windows: Windows) -> int:
         return min(self.adapter.period(windows), self.store.history.length)  # no window can wait longer

@@ -130,6 +130,7 @@ class PendingForecasts(State):
                 gap=gap.clamp_(max=history.length),
                 batch=batch,
                 latest=latest,
+                foreseen=table["foreseen"][rows] if "foreseen" in table else None,
             )
             yield feedback, rows, table
 

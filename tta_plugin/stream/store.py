@@ -188,6 +188,16 @@ class SeriesStore(State):
         }
         return found | dict(zip(self.kept.static, self.peek("static")[windows.slot].T, strict=True))
 
+    def foreseen(self, windows: Windows) -> Tensor:
+        """``(rows, dynamic covariates, horizon)``: the future ones' values ahead; NaN for the past ones."""
+        names = self.task.dynamic_covariates
+        found = windows.loc.new_full((len(windows), len(names), self.task.horizon), torch.nan)
+        for name in self.kept.future:
+            found[:, names.index(name)] = self._covariate(
+                name, windows.slot, windows.cutoff, 0, windows.oldest
+            )
+        return found
+
     # What a base reads besides: its ``Catalog``.
 
     @property

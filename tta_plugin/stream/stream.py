@@ -183,8 +183,7 @@ class Stream:
     ) -> None:
         """Keep forecasts until their actuals arrive. ``batches`` is ``(rows, schedules)``."""
         for place, expert in enumerate(self.experts):
-            if expert.pending is not None:
-                await_actuals(expert.pending, windows, batch=batches[:, place])
+            expert.record(windows, batches[:, place])
         if self.combiner.learns:
             await_actuals(self.unreviewed, windows, batch=batches[:, -1], **notes)
         if live:

@@ -19,13 +19,19 @@ from .features import Features, seasonal_features
 
 MEMBERS = 2
 """Networks that start apart, see other batches, and are averaged."""
+LAYERS = ("first", "first_bias", "second", "second_bias", "last", "last_bias", "skip")
 HIDDEN = (96, 64)
 EMBEDDING = 4
 ROWS_PER_STEP = 256
 REUSE = 2
 """How often one training sees each example that it has drawn."""
 RENEWAL = 10
-"""New values earn training steps: a whole training for each such part by which the history grows."""
+SETTLED_RENEWAL = 3
+SETTLED = 2.5
+"""New values earn training steps: a whole training for each tenth by which the history grows.
+
+Once it has taken so many times ``steps``, it only needs to keep up, and earns one for each third.
+"""
 FEWEST_STEPS = 30
 FEWEST_ROWS = 4096
 """It waits until so many steps are earned, or a whole training if that is shorter; and draws so many rows."""
@@ -82,13 +88,13 @@ class Network(Adapter):
             "covariate_scales": torch.zeros(len(task.dynamic_covariates), 3, dtype=torch.float64),
             "studied": torch.tensor(NEVER),
         }
-        return State(weights, rows)
+        return State(weights | {"steps_taken": torch.tensor(0)}, rows)
 
     def period(self, windows: Windows) -> int:
         return max(4, windows.task.horizon // 2)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
-        if not state["skip"].any():
+        if not state["steps_taken"]:
             return Proposal(windows.frozen)
         features = Features(*windows.precomputed(seasonal_features))
         leads = torch.arange(windows.task.horizon, device=windows.slot.device)
@@ -119,7 +125,8 @@ class Network(Adapter):
         growth = int(new.sum()) / int(held.sum()) / others
         rows = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.horizon)
         whole = max(1, min(self.steps, rows // ROWS_PER_STEP))
-        steps = int(min(1.0, RENEWAL * growth) * whole)
+        renewal = RENEWAL if state["steps_taken"] < SETTLED * self.steps else SETTLED_RENEWAL
+        steps = int(min(1.0, renewal * growth) * whole)
         if steps < min(FEWEST_STEPS, whole):
             return
         state["studied"][series.slot] = series.cutoff
@@ -142,7 +149,7 @@ class Network(Adapter):
     ) -> None:
         inputs, target, unit, slot = examples
         slots, index = slot.unique(return_inverse=True)
-        weights = {name: array for name, array in state.arrays.items() if name not in state.initial_rows}
+        weights = {name: state[name] for name in LAYERS}
         weights["embedding"] = state["embedding"][slots]
         weights = {name: array.detach().requires_grad_() for name, array in weights.items()}  # not copies
         decay = self.weight_decay + SCARCE_DECAY * scarcity
@@ -163,6 +170,7 @@ class Network(Adapter):
                 (losses * emphasis[rows]).mean(1).sum().backward()
             optimiser.step()
         state["embedding"][slots] = weights["embedding"].detach()
+        state["steps_taken"] += steps
 
 
 def _forecast(weights: Arrays, inputs: Tensor) -> Tensor:
