@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,20 @@ def warmup(args: argparse.Namespace) -> Rows:
             f"{job.series} series of {job.history:,}",
             {f"{name}, s": f"{time:.2f}" for name, time in seconds.items()},
         )
+
+
+def ticks(args: argparse.Namespace) -> Rows:
+    """The default on Chronos-Bolt tiny at context 2,048: its own part of the first call, and later calls."""
+    for job in (Job(7, 8000, 61, 24), Job(100, 8000, 9, 24), Job(1000, 2100, 7, 1)):
+        job = replace(job, context_length=2048)
+        first, *later = [job.rows(start, stop) for start, stop in pairwise([0, *job.ends])]
+        alone, _ = timed(job.predictor("seasonal-naive").predict_df, first)
+        predictor = job.predictor(bases.pipeline(BOLT), warmup=2)
+        predictor.predict_df(first)
+        adapted = sum(timed(predictor.predict_df, rows)[0] for rows in later) / len(later)
+        bare = timed(_bare(BOLT, job, True))[0] / job.windows
+        row = {"First call without a base, s": alone, "Bare call, ms": 1000 * bare}
+        yield str(job), row | {"Later calls": f"{adapted / bare:.2f}"}
 
 
 def libraries(args: argparse.Namespace) -> Rows:
@@ -180,7 +195,7 @@ def _against_literal(name: str, panel: data.Panel, horizon: int, rounds: int) ->
 
 
 if __name__ == "__main__":
-    parser = table_parser(__doc__, overhead, warmup, libraries, adapters, chores, literal)
+    parser = table_parser(__doc__, overhead, warmup, ticks, libraries, adapters, chores, literal)
     parser.add_argument("--bases", nargs="+", default=[BOLT, "chronos-2"], help="for overhead")
     parser.add_argument("--only", default="", help="for libraries and literal: the rows with this text")
     parser.add_argument("--rounds", type=int, default=2)

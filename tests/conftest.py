@@ -12,9 +12,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def brief_training(monkeypatch):
-    """The network's later trainings would take most of the tests' time. test_network.py runs them in full."""
-    monkeypatch.setattr("tta_plugin.adapters.blend.network.RENEWAL", 2)
+def brief_training(request, monkeypatch):
+    """The network's later trainings would take most of the tests' time."""
+    if not request.node.get_closest_marker("full_training"):
+        monkeypatch.setattr("tta_plugin.adapters.blend.network.RENEWAL", 2)
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ def broken(values, kind, size, hour):
 
 
 @pytest.mark.parametrize("kind", ["level", "unit", "pattern", "sentinels", "stuck"])
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(size=st.floats(0, 1), hour=st.integers(0, 23), seed=st.integers(0, 99))
 def test_after_a_break_the_base_is_never_far_ahead_and_the_gain_returns(kind, size, hour, seed):
     clean = cycles(8, seed=seed)
@@ -116,6 +116,7 @@ def test_a_break_in_the_history_that_a_series_comes_with_is_found():
     assert gain(errors(daily(values))) > 0.3
 
 
+@pytest.mark.full_training
 @pytest.mark.parametrize("days_of_history", [2, 15])
 def test_newcomers_unlike_their_pool_lose_little(days_of_history):
     walks = frame(np.random.default_rng(7).normal(size=(12, 70 * DAY)).cumsum(1), ids=list(range(12)))

@@ -57,7 +57,8 @@ def test_format_1_keeps_its_scores_and_what_its_adapters_learned(name, tmp_path)
     report = pd.read_csv(FORMAT_1 / name / "report.csv", index_col=0)
     found = opened(name, tmp_path).report().by_series
     pd.testing.assert_frame_equal(found[report.columns], report, check_names=False)
-    unguarded = going_on(opened(name, tmp_path, guard=False, calibrate=False), name)
+    as_it_was = {"adapter": PRESETS["blend"][:3]} if name == "command_line" else {}  # without the network
+    unguarded = going_on(opened(name, tmp_path, guard=False, calibrate=False, **as_it_was), name)
     expected = pd.read_csv(FORMAT_1 / name / "next_forecast.csv")
     np.testing.assert_allclose(unguarded["mean"], expected["unguarded"], atol=1e-4)
 

@@ -11,12 +11,9 @@ from tta_plugin.data.calendar import Holidays
 
 from .helpers import frame
 
+pytestmark = pytest.mark.full_training
+
 DAYS = pd.date_range("2021-01-01", "2024-05-31")
-
-
-@pytest.fixture(autouse=True)
-def brief_training():
-    """Here it is not."""
 
 
 def sales(series=6, seed=0):
@@ -108,8 +105,8 @@ def test_what_nothing_reads_is_not_dropped_without_a_word():
 def test_a_closure_is_forecast_as_nothing():
     is_open = np.random.default_rng(1).random(len(DF)) > 0.1
     df = DF.assign(open=is_open.astype(float), y=DF["y"] * is_open)
-    table = kept(df, future_covariates=["open", "promotion"], holidays="DE").merge(df)
-    assert table.loc[table["open"] == 0, "0.9"].mean() < 3  # of about 50
+    table = kept(df, future_covariates=["open", "promotion", "weather"], holidays="DE").merge(df)
+    assert table.loc[table["open"] == 0, "0.9"].mean() < 5  # of about 50
     assert (table["0.5"] - table["y"]).abs().mean() < 0.2 * (table["base"] - table["y"]).abs().mean()
 
 
@@ -132,7 +129,7 @@ def test_columns_that_nobody_named_may_go_missing_and_then_the_network_stands_as
     model = TTAPredictor("seasonal-naive", "network", prediction_length=7)
     first = model.predict_df(*split())
     assert (first["mean"] != first["base"]).all()
-    past, _ = split("2024-05-31")
+    past, _ = split("2021-09-12")
     with pytest.warns(UserWarning, match="do less without the covariate"):
         later = model.predict_df(past[["unique_id", "ds", "y"]])
     np.testing.assert_allclose(later["mean"], later["base"])

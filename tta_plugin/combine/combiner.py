@@ -131,7 +131,7 @@ class Combiner:
         of_experts = weights[..., :WIDTH, :count] if self.guarded else 1 / count
         parts = offers[..., :WIDTH, :count] * of_experts
         shifts = parts.sum(-1)
-        vouched = parts[..., MEDIAN, self.guard.has_head_start[:count]].sum(-1, keepdim=True).abs()
+        vouched = (parts[..., MEDIAN, :] * (self.guard.head_starts[:count] > 0)).sum(-1, keepdim=True).abs()
         quantiles = (centre + shifts[..., MEDIAN, None]).expand_as(own)
         if self.calibrated:
             for index, shape in shapes.items():

@@ -54,15 +54,13 @@ class Guard:
         self.record = Record(blocks, (3, len(self.halves.row)), HALF_LIVES, (3, sources))
         self.record["pooled_fit"][:, WIDTH, BASE] = 1
         self.coherence = Record(blocks, (3,), HALF_LIVES[:1], (), by_series=False)
-        self.prior = _prior(list(head_starts.values())).to(device)
-        self.has_head_start = self.prior[WIDTH] > 0
-        self.has_head_start[BASE:] = False
+        self.head_starts = torch.tensor([*head_starts.values(), 0, 0], dtype=torch.float64, device=device)
         self.levels = torch.tensor(DECILES, device=device)
         self.normal = torch.special.ndtri(self.levels)
         density = torch.distributions.Normal(0, 1).log_prob(self.normal).exp()
         moves = torch.stack([torch.ones_like(density), self.normal], 1)  # of the deciles: a shift, a widening
         self.newton_steps = moves / (density @ moves.square())
-        self.strengths = self.prior.new_tensor([POOL_PRIORS, SERIES_PRIORS])
+        self.strengths = self.head_starts.new_tensor([POOL_PRIORS, SERIES_PRIORS])
 
     def note(self, evidence: Evidence, offers: Tensor, deciles: Tensor) -> None:
         """Score ``offers``, ``(errors, 3, sources)``, given the ``(errors, 9)`` deciles of their mix."""
@@ -109,7 +107,9 @@ class Guard:
     def refit(self, slots: Tensor) -> None:
         (pool_slow, pool_fast), (own_slow, own_fast) = self.strengths
         slow_sums, fast_sums = self._unpacked(self.record["pooled_sums"]).unbind(1)
-        blocks = [self.prior]
+        # A head start counts once the expert has made a proposal that is on record.
+        head_starts = self.head_starts * (slow_sums[:, MEAN].diagonal(0, 1, 2)[:, :TARGET] > 0).any(0)
+        blocks = [_prior(head_starts[:BASE], self.head_starts[:BASE] == 0)]
         for sums in slow_sums:
             blocks.append(fit_weights(sums, blocks[-1], pool_slow))
         slow = torch.stack(blocks[1:])
@@ -123,18 +123,13 @@ class Guard:
         proof = _significance(slow_sums, slow) / coherence
         for earlier, later in pairwise(proof):
             later.add_(earlier, alpha=0.5)
-        pooled = self._believed(fast, proof)
+        pooled = _believed(fast, proof, head_starts)
         lately = fast - slow
         for part in slots.split(SERIES_PER_BATCH):
             slow_sums, fast_sums = self._unpacked(self.record["sums"].index_select(0, part)).unbind(2)
             weights = fit_weights(fast_sums, fit_weights(slow_sums, slow, own_slow) + lately, own_fast)
             own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
-            self.record.store(pooled, part, self._believed(weights, own_proof))
-
-    def _believed(self, weights: Tensor, significance: Tensor) -> Tensor:
-        belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
-        belief[..., WIDTH] = 1
-        return weights.where(self.has_head_start, weights * belief.unsqueeze(-1))
+            self.record.store(pooled, part, _believed(weights, own_proof, head_starts))
 
     def _unpacked(self, sums: Tensor) -> Tensor:
         return self.halves.unpack(sums.double())
@@ -146,12 +141,11 @@ class Guard:
         return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
 
 
-def _prior(head_starts: list[float]) -> Tensor:
-    """``(3, sources)``: the experts' head starts, and equal parts of the rest for those that have none."""
-    ahead = torch.tensor(head_starts, dtype=torch.float64)
-    ahead /= (ahead.sum() / PRIOR_WEIGHT).clamp(min=1)
+def _prior(head_starts: Tensor, others: Tensor) -> Tensor:
+    """``(3, sources)``: the experts' head starts, and equal parts of the rest for the ``others``."""
+    ahead = head_starts / (head_starts.sum() / PRIOR_WEIGHT).clamp(min=1)
     prior = ahead.new_zeros(3, len(ahead) + len(WIDTH_SOURCES))
-    prior[:WIDTH, :BASE] = ahead.where(ahead > 0, (PRIOR_WEIGHT - ahead.sum()) / (ahead == 0).sum())
+    prior[:WIDTH, :BASE] = ahead.where(~others, (PRIOR_WEIGHT - ahead.sum()) / others.sum())
     prior[WIDTH, :BASE] = ahead
     prior[WIDTH, BASE] = 1 - ahead.sum()
     return prior
@@ -171,6 +165,12 @@ def _gain_and_noise(sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 def _significance(sums: Tensor, weights: Tensor) -> Tensor:
     """The squared t-statistic of the gain."""
     return torch.div(*_gain_and_noise(sums, weights)).clamp_(min=0)
+
+
+def _believed(weights: Tensor, significance: Tensor, head_starts: Tensor) -> Tensor:
+    belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
+    belief[..., WIDTH] = 1
+    return weights.where(head_starts > 0, weights * belief.unsqueeze(-1))
 
 
 def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:

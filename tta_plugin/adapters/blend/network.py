@@ -106,9 +106,8 @@ class Network(Adapter):
         )
         found = problem.level[..., None] + problem.unit[..., None] * found
         found[lacks_covariates(windows, state["covariate_scales"][windows.slot])] = torch.nan
-        wanted, deciles = (
-            torch.special.ndtri(found.new_tensor(each)) for each in (windows.task.levels, DECILES)
-        )
+        # On the logistic scale, as real tails are heavier than normal ones.
+        wanted, deciles = (found.new_tensor(each).logit() for each in (windows.task.levels, DECILES))
         return Proposal(found[..., 0], interpolate(wanted, deciles, found[..., 1:]))
 
     def study(self, state: State, series: Windows) -> None:
