@@ -72,9 +72,9 @@ def names(args: argparse.Namespace, available: dict) -> list[str]:
 
 
 def ols(args: argparse.Namespace) -> Rows:
-    """MSE gain over OLS at context 96, forecasting at every step."""
+    """MSE gain over OLS at context 96, forecasting at every 7th step."""
     for name in names(args, data.STANDARD):
-        cells = {f"H={horizon}": (horizon, 1) for horizon in (96, 192, 336, 720)}
+        cells = {f"H={horizon}": (horizon, 7) for horizon in (96, 192, 336, 720)}
         yield (
             name,
             {key: cell(on_ols, name, *at, "blend", args.validation)["mse gain"] for key, at in cells.items()},

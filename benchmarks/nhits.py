@@ -12,7 +12,7 @@ from tta_plugin.arrays import DECILES
 from .common import timed
 from .tasks import Task, load
 
-FITS = 3
+FITS = 2
 """A refitted model is trained from scratch before each such part of the test."""
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tta_plugin import DBCM, RACE, CoRe, TTAPredictor, backtest
+from tta_plugin.adapters import PRESETS
 from tta_plugin.backbones import Backbone, Forecast
 
 from .helpers import PUBLISHED, entries, frame, predictor, rolling, waves, with_covariates
@@ -36,7 +37,7 @@ def backtested(model, df, **options):
 
 
 def unguarded_blend_with_gaps():
-    model = predictor("blend", guard=False, calibrate=False)
+    model = predictor(PRESETS["blend"][:3], guard=False, calibrate=False, warmup=64)
     return backtested(model, frame(with_gaps(waves(3, 600))), n_windows=30, step=7)
 
 
@@ -53,7 +54,9 @@ def race_and_core_after_fit():
 
 
 def covariates():
-    model = TTAPredictor(PriceAware(), "ridge", future_covariates="price", guard=False, calibrate=False)
+    model = TTAPredictor(
+        PriceAware(), "ridge", future_covariates="price", guard=False, calibrate=False, warmup=64
+    )
     return backtested(model, with_covariates(frame(waves(2, 300))), n_windows=40, step=3)
 
 

@@ -55,9 +55,10 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    scope = {"df": frame(waves(2, 600))}
+    scope = {}
     exec(code, scope)
-    assert len(scope["forecast"]) == 2 * 24
+    assert len(scope["forecast"]) == 7
+    assert scope["result"].metrics.loc["adapted", "mse"] < 0.5 * scope["result"].metrics.loc["base", "mse"]
 
 
 def test_the_adapter_in_the_docs_keeps_the_promises():

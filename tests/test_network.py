@@ -9,7 +9,7 @@ from tta_plugin.adapters import Proposal, State
 from tta_plugin.combine.confidence import tilted
 from tta_plugin.data.calendar import Holidays
 
-from .helpers import frame
+from .helpers import frame, last_value
 
 pytestmark = pytest.mark.full_training
 
@@ -180,3 +180,11 @@ def test_a_learner_sees_the_covariates_that_were_foreseen_and_not_their_revision
         past, future = split(cutoff)
         model.predict_df(past.assign(promotion=1.0), future.assign(promotion=2.0))
     assert set(seen) == {2.0}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_gets_no_head_start_on_random_walks(seed):
+    walks = frame(np.random.default_rng(seed).normal(size=(1, 1500)).cumsum(1))
+    model = TTAPredictor(last_value, prediction_length=4, context_length=24)
+    result = backtest(model, walks, n_windows=20)
+    assert result.predictor.report().weights["Network"] < 0.02

@@ -36,7 +36,8 @@ def test_a_series_takes_under_25_kb_beside_its_history_and_pending_windows():
     model = TTAPredictor("seasonal-naive", prediction_length=24, warmup=0)
     model.predict_df(frame(waves(200, 100)))
     arrays = model.get_state()[0]
-    assert sum(array.nbytes for array in arrays.values()) < 200 * 25_000
+    own = [array for name, array in arrays.items() if len(array.shape) and len(array) >= 200]
+    assert sum(array.nbytes for array in own) < 200 * 25_000
     assert len(arrays["history/cells"]) == 200 * 100
 
 

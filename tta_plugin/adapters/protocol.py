@@ -65,6 +65,10 @@ class Adapter(ABC):
         """The steps from these windows, which open a batch, to the next call of ``learn``."""
         return windows.task.horizon
 
+    def earned(self, state: State) -> Tensor | float:
+        """The share of its ``head_start``, from 0 to 1, that what it has seen so far justifies."""
+        return 1.0
+
     def forget(self, state: State, peers: Tensor, channel: Tensor) -> None:  # noqa: B027
         """Drop what the slots ``peers`` learned about the members of their group at ``channel``.
 

@@ -1,6 +1,6 @@
 """From the experts' proposals to one correction. Values are scaled, and measured from the frozen mean."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -183,8 +183,13 @@ class Combiner:
             for record in (self.trust.record, self.error_size.record, self.calibration.record):
                 record.clear(slots)
 
-    def learn(self, feedback: Feedback, rows: Tensor, notes: Mapping[str, Tensor]) -> None:
-        """From windows with these ``rows`` of the ``notes``. A large panel is read in parts."""
+    def learn(
+        self, feedback: Feedback, rows: Tensor, notes: Mapping[str, Tensor], earned: Sequence[Tensor | float]
+    ) -> None:
+        """From windows with these ``rows`` of the ``notes``. A large panel is read in parts.
+
+        ``earned`` has each expert's share of its head start.
+        """
         with torch.inference_mode():  # a quarter less time for each of many small operations
             slots = feedback.slot.unique()
             size = 1 + ERRORS_PER_PART // feedback.task.horizon
@@ -192,7 +197,7 @@ class Combiner:
             for part in batches(slot, size):
                 evidence = Evidence(feedback[order[part]], self.blocks, len(slots))
                 self._note(evidence, rows[order[part]], notes)
-            self.guard.refit(slots)
+            self.guard.refit(slots, earned)
             self.trust.refit(slots)
             for part in slots.split(size) if self.calibrated else ():
                 self.error_size.refit(part)

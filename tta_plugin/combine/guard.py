@@ -8,7 +8,7 @@ Each is fitted in stages, every stage shrunk towards the one before: all series'
 from the previous block), their fast record, then the series' own slow and fast ones.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import torch
@@ -104,32 +104,33 @@ class Guard:
         sums = sum_by(evidence.series, sums, len(evidence.slots))
         self.coherence.add(evidence, sums, sums[..., 2])
 
-    def refit(self, slots: Tensor) -> None:
+    def refit(self, slots: Tensor, earned: Sequence[Tensor | float]) -> None:
         (pool_slow, pool_fast), (own_slow, own_fast) = self.strengths
         slow_sums, fast_sums = self._unpacked(self.record["pooled_sums"]).unbind(1)
         # A head start counts once the expert has made a proposal that is on record.
-        head_starts = self.head_starts * (slow_sums[:, MEAN].diagonal(0, 1, 2)[:, :TARGET] > 0).any(0)
-        blocks = [_prior(head_starts[:BASE], self.head_starts[:BASE] == 0)]
+        shares = torch.stack([torch.as_tensor(each).to(slow_sums) for each in (*earned, 0, 0)])
+        shares *= (self.head_starts > 0) & (slow_sums[:, MEAN].diagonal(0, 1, 2)[:, :TARGET] > 0).any(0)
+        blocks = [_prior((self.head_starts * shares)[:BASE], self.head_starts[:BASE] == 0)]
         for sums in slow_sums:
             blocks.append(fit_weights(sums, blocks[-1], pool_slow))
         slow = torch.stack(blocks[1:])
         fast = fit_weights(fast_sums, slow, pool_fast)
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
-        # An expert with a head start is spared this.
+        # An expert with a head start is spared this, as far as it has earned it.
         # Near leads gather evidence first and vouch, in part, for the later ones.
         together, at_most, count = self.coherence["pooled_sums"][:, 0, :, None].unbind(1)
         coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
         proof = _significance(slow_sums, slow) / coherence
         for earlier, later in pairwise(proof):
             later.add_(earlier, alpha=0.5)
-        pooled = _believed(fast, proof, head_starts)
+        pooled = _believed(fast, proof, shares)
         lately = fast - slow
         for part in slots.split(SERIES_PER_BATCH):
             slow_sums, fast_sums = self._unpacked(self.record["sums"].index_select(0, part)).unbind(2)
             weights = fit_weights(fast_sums, fit_weights(slow_sums, slow, own_slow) + lately, own_fast)
             own_proof = proof.maximum(_significance(slow_sums, weights) / coherence)
-            self.record.store(pooled, part, _believed(weights, own_proof, head_starts))
+            self.record.store(pooled, part, _believed(weights, own_proof, shares))
 
     def _unpacked(self, sums: Tensor) -> Tensor:
         return self.halves.unpack(sums.double())
@@ -167,10 +168,10 @@ def _significance(sums: Tensor, weights: Tensor) -> Tensor:
     return torch.div(*_gain_and_noise(sums, weights)).clamp_(min=0)
 
 
-def _believed(weights: Tensor, significance: Tensor, head_starts: Tensor) -> Tensor:
+def _believed(weights: Tensor, significance: Tensor, spared: Tensor) -> Tensor:
     belief = 1 / (1 + (HALF_BELIEF / significance) ** 4)
     belief[..., WIDTH] = 1
-    return weights.where(head_starts > 0, weights * belief.unsqueeze(-1))
+    return weights * belief.unsqueeze(-1).maximum(spared)
 
 
 def fit_weights(sums: Tensor, prior: Tensor, strength: Tensor) -> Tensor:

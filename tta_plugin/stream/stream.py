@@ -209,8 +209,9 @@ class Stream:
         """Score forecasts and proposals, and refresh the scales."""
         self.metrics.score()
         if self.combiner.learns:
+            earned = [expert.adapter.earned(expert.state.view()) for expert in self.experts]
             for feedback, rows, table in self.unreviewed.feedback(self.review.batch, whole_batches=False):
-                self.combiner.learn(feedback, rows, table)
+                self.combiner.learn(feedback, rows, table, earned)
         slots = self.store.index.started
         broken = self.store.scales.update(slots, self.store.attribute("known", slots))
         self.combiner.start_afresh(broken)

@@ -63,18 +63,22 @@ def _earliest(first: np.ndarray, cutoff: np.ndarray | int, context_length: int) 
 
 def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, int]:
     """For series that join at this cutoff: each one's earliest replayed cutoff, and the stride."""
-    task = stream.task
-    earliest = _earliest(first, cutoff, task.context_length)
-    windows = stream.settings.warmup
-    if windows == "auto":
-        points = np.minimum(cutoff - first + 1, task.context_length).sum()
-        points *= stream.base.cost_per_point(stream.store.covariates)
-        windows = int(np.clip(WARMUP_POINTS // points, *WARMUP_WINDOWS))
-        # Latecomers inherit the pool's record, so they replay only their share.
-        windows = max(2, windows * len(first) // (len(first) + len(stream.store.index.started)))
-    room = min(np.median(cutoff - earliest), WARMUP_SHARE * np.median(cutoff - first))
-    span = min(max(WARMUP_HORIZONS * task.horizon, 4 * windows), float(room))
-    if stream.settings.warmup == "auto":
+    horizon = stream.task.horizon
+    earliest = _earliest(first, cutoff, stream.task.context_length)
+    wanted = stream.settings.warmup
+    windows = _affordable(stream, cutoff - first + 1) if wanted == "auto" else wanted
+    span = min(max(WARMUP_HORIZONS * horizon, 4 * windows), float(np.median(cutoff - earliest)))
+    if wanted == "auto":
+        span = min(span, windows * horizon, WARMUP_SHARE * float(np.median(cutoff - first)))
         windows = min(windows, max(2, int(span)))
-    stride = max(1, min(math.floor(span / windows), task.horizon))
+    stride = max(1, math.floor(span / windows))
     return np.maximum(earliest, cutoff - windows * stride), stride
+
+
+def _affordable(stream: Stream, lengths: np.ndarray) -> int:
+    """The windows that the automatic warm-up replays for each of the series with these lengths."""
+    points = np.minimum(lengths, stream.task.context_length).sum()
+    cost = points * stream.base.cost_per_point(stream.store.covariates)
+    windows = int(np.clip(WARMUP_POINTS // cost, *WARMUP_WINDOWS))
+    # Latecomers inherit the pool's record, so they replay only their share.
+    return max(2, windows * len(lengths) // (len(lengths) + len(stream.store.index.started)))

@@ -13,6 +13,9 @@ from .medians import MEDIAN_FEATURES, median_features
 
 HEIGHT_UNIT = 4
 """The first input is the level's height above zero, levelled off at 8 and divided by this."""
+SLOW_PROFILE = 3
+LAST_VALUE = 1 + BY_LEAD
+"""Their places among the inputs."""
 LEADS_PER_WINDOW = 8
 WINDOWS_PER_BATCH = 256
 RECENCY = 1.5
@@ -88,3 +91,15 @@ def draw_examples(
         target = ((actual - problem.level) / problem.unit).clamp(-20, 20)
         parts.append((problem.inputs[row, lead], target[row, lead], problem.unit[row, 0], windows.slot[row]))
     return Examples(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def structure(examples: Examples) -> Tensor:
+    """The share of the last value's error that the level and the seasonal profile remove, with no training.
+
+    On random walks it is below 0.
+    """
+    last = examples.inputs[:, LAST_VALUE]
+    profile = examples.inputs[:, SLOW_PROFILE]
+    errors = examples.target - torch.stack([last, profile, (last + profile) / 2])
+    sizes = torch.stack([errors.abs().mean(1), errors.square().mean(1).sqrt()])
+    return 1 - (sizes[:, 1:] / sizes[:, :1].clamp(min=1e-6)).min()

@@ -14,7 +14,15 @@ from ..protocol import Adapter, Proposal, require_positive
 from ..weights import Arrays, uniform
 from ..windows import Task, Windows
 from .drivers import covariate_scales, lacks_covariates
-from .examples import HEIGHT_UNIT, LEADS_PER_WINDOW, Examples, draw_examples, input_count, problem_of
+from .examples import (
+    HEIGHT_UNIT,
+    LEADS_PER_WINDOW,
+    Examples,
+    draw_examples,
+    input_count,
+    problem_of,
+    structure,
+)
 from .features import Features, seasonal_features
 
 MEMBERS = 2
@@ -39,6 +47,8 @@ SCARCE = 3000
 SCARCE_DECAY = 3.0
 SCARCE_NOISE = 0.15
 """With so few steps of history in all, this decay and noise on the inputs are added; with more, less."""
+CLEAR_STRUCTURE = 0.04
+"""A history with this much earns the whole head start. On a random walk the network can only do harm."""
 SMOOTHING = 0.012
 """The pinball loss is rounded off over this width. At a sharp corner, rounding errors would grow."""
 
@@ -88,10 +98,13 @@ class Network(Adapter):
             "covariate_scales": torch.zeros(len(task.dynamic_covariates), 3, dtype=torch.float64),
             "studied": torch.tensor(NEVER),
         }
-        return State(weights | {"steps_taken": torch.tensor(0)}, rows)
+        return State(weights | {"steps_taken": torch.tensor(0), "structure": torch.zeros(())}, rows)
 
     def period(self, windows: Windows) -> int:
         return max(4, windows.task.horizon // 2)
+
+    def earned(self, state: State) -> Tensor:
+        return (state["structure"] / CLEAR_STRUCTURE).clamp(0, 1)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
         if not state["steps_taken"]:
@@ -134,7 +147,9 @@ class Network(Adapter):
         generator = torch.Generator().manual_seed((series.task.seed + int(series.cutoff.max())) % 2**62)
         examples = draw_examples(series, held, rows, state["covariate_scales"], generator)
         if len(examples.target):
-            rate = self.learning_rate * min(1.0, max(3 * growth, 0.03)) ** 0.6
+            novelty = min(1.0, max(3 * growth, 0.03))
+            state["structure"].lerp_(structure(examples), novelty)
+            rate = self.learning_rate * novelty**0.6
             self._train(state, examples, steps, rate, min(1, SCARCE / int(held.sum())), generator)
 
     def _train(
