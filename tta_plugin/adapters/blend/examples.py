@@ -17,6 +17,8 @@ SLOW_PROFILE = 3
 LAST_VALUE = 1 + BY_LEAD
 """Their places among the inputs."""
 LEADS_PER_WINDOW = 8
+MOST_VALUES = 2**26
+"""The most that one draw reads. Where seasons are very long, it takes more leads from fewer windows."""
 WINDOWS_PER_BATCH = 256
 RECENCY = 1.5
 """A drawn window's age is a uniform share of the history, raised to this power."""
@@ -74,13 +76,15 @@ def draw_examples(
 ) -> Examples:
     """About this many, from each series' last ``held`` cutoffs, among which recent ones are favoured."""
     horizon = series.task.horizon
-    count = -(-rows // min(LEADS_PER_WINDOW, horizon))
+    values_per_window = 2 * series.task.cycle * series.task.season
+    count = min(-(-rows // min(LEADS_PER_WINDOW, horizon)), 1 + MOST_VALUES // values_per_window)
+    lead_count = max(LEADS_PER_WINDOW, rows // count)
     draws = torch.rand(2, count, generator=generator, dtype=torch.float64).to(held.device)
     owners = torch.searchsorted(held.cumsum(0), (draws[0] * held.sum()).long(), right=True)
     backs = 1 + (draws[1] ** RECENCY * held[owners]).long()
     parts = []
     for owner, back in zip(owners.split(WINDOWS_PER_BATCH), backs.split(WINDOWS_PER_BATCH), strict=True):
-        leads = torch.randperm(horizon, generator=generator)[:LEADS_PER_WINDOW].sort().values.to(held.device)
+        leads = torch.randperm(horizon, generator=generator)[:lead_count].sort().values.to(held.device)
         windows = series[owner].earlier(back)
         problem = problem_of(windows, seasonal_features(windows, leads), leads, covariate_scales)
         # The leads that have passed: the last column of ``past`` lies ``ahead`` steps after the cutoff.

@@ -10,6 +10,7 @@ from .features import STEPS_READ
 MEDIAN_FEATURES = 10
 SEASONS_READ = 14
 CYCLES_READ = 8
+LONGEST_CYCLE = 16_384
 RECENT = 5
 """How many of them the shorter medians read."""
 
@@ -17,7 +18,8 @@ RECENT = 5
 def periods(task: Task) -> tuple[int, int]:
     """The steps back to the same phase, and to that of the next cycle where steps are shorter than a day."""
     season = 1 if task.week == 1 else task.season  # a week is compared with the weeks just before it
-    return season, season * task.cycle if task.week > 7 else season
+    cycle = season * task.cycle
+    return season, cycle if task.week > 7 and cycle <= LONGEST_CYCLE else season
 
 
 def same_phase(leads: Tensor, period: int, count: int) -> Tensor:

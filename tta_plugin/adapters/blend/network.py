@@ -126,28 +126,25 @@ class Network(Adapter):
     def study(self, state: State, series: Windows) -> None:
         unseen = series[state["studied"][series.slot] == NEVER]
         state["covariate_scales"][unseen.slot] = covariate_scales(unseen)
+        # The cutoffs to learn from: all but the first, which have too little behind them.
         held = (series.length - (2 * series.season).minimum(series.length // 3).clamp(min=4)) * series.usable
         series = series[held > 0]
         held = held[held > 0]
-        new = held.minimum(series.cutoff - state["studied"][series.slot]).clamp(min=0)
-        if not new.any():
-            return
-        # Newcomers come alone, and earn only their share among all series.
-        others = max(1.0, int((state["studied"] > NEVER).sum()) / len(series))
-        growth = int(new.sum()) / int(held.sum()) / others
-        rows = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.horizon)
-        whole = max(1, min(self.steps, rows // ROWS_PER_STEP))
+        growth = _growth(state["studied"], series, held)
+        available = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.horizon)
+        whole = max(1, min(self.steps, available // ROWS_PER_STEP))  # at most one pass over all examples
         renewal = RENEWAL if state["steps_taken"] < SETTLED * self.steps else SETTLED_RENEWAL
         steps = int(min(1.0, renewal * growth) * whole)
         if steps < min(FEWEST_STEPS, whole):
             return
+
         state["studied"][series.slot] = series.cutoff
         state["covariate_scales"][series.slot] = covariate_scales(series)
-        rows = min(rows, max(steps * ROWS_PER_STEP // REUSE, FEWEST_ROWS))
+        rows = min(available, max(steps * ROWS_PER_STEP // REUSE, FEWEST_ROWS))
         generator = torch.Generator().manual_seed((series.task.seed + int(series.cutoff.max())) % 2**62)
         examples = draw_examples(series, held, rows, state["covariate_scales"], generator)
         if len(examples.target):
-            novelty = min(1.0, max(3 * growth, 0.03))
+            novelty = min(1.0, max(3 * growth, 0.03))  # the less is new, the more gently it learns
             state["structure"].lerp_(structure(examples), novelty)
             rate = self.learning_rate * novelty**0.6
             self._train(state, examples, steps, rate, min(1, SCARCE / int(held.sum())), generator)
@@ -185,6 +182,15 @@ class Network(Adapter):
             optimiser.step()
         state["embedding"][slots] = weights["embedding"].detach()
         state["steps_taken"] += steps
+
+
+def _growth(studied: Tensor, series: Windows, held: Tensor) -> float:
+    """The share of these series' ``held`` cutoffs that is new since they were ``studied``."""
+    new = held.minimum(series.cutoff - studied[series.slot]).clamp(min=0)
+    if not new.any():
+        return 0.0
+    others = max(1.0, int((studied > NEVER).sum()) / len(series))  # newcomers earn only their share of all
+    return int(new.sum()) / int(held.sum()) / others
 
 
 def _forecast(weights: Arrays, inputs: Tensor) -> Tensor:
