@@ -49,7 +49,10 @@ def _ratios(seconds: dict[str, float]) -> dict[str, Any]:
 
 def _bare(base: str, job: Job, call_by_call: bool) -> Callable[[], Any]:
     """The pipeline on arrays that are ready, in batches of the size that suits the device."""
-    contexts, size = torch.tensor(job.contexts()), 2048 if torch.cuda.is_available() else 64
+    contexts, size = (
+        torch.tensor(job.contexts()),
+        2048 if torch.cuda.is_available() else 2**15 // job.context_length,
+    )
     batches = [
         batch
         for call in (contexts if call_by_call else [contexts.flatten(0, 1)])
@@ -90,17 +93,21 @@ def warmup(args: argparse.Namespace) -> Rows:
 
 
 def ticks(args: argparse.Namespace) -> Rows:
-    """The default on Chronos-Bolt tiny at context 2,048: its own part of the first call, and later calls."""
-    for job in (Job(7, 8000, 61, 24), Job(100, 8000, 9, 24), Job(1000, 2100, 7, 1)):
+    """The default on Chronos-Bolt tiny at context 2,048: its own seconds, and later calls over bare ones."""
+    for job in (Job(7, 8000, 61, 24), Job(100, 8000, 9, 24), Job(1000, 2100, 4, 6)):
         job = replace(job, context_length=2048)
         first, *later = [job.rows(start, stop) for start, stop in pairwise([0, *job.ends])]
-        alone, _ = timed(job.predictor("seasonal-naive").predict_df, first)
-        predictor = job.predictor(bases.pipeline(BOLT), warmup=2)
-        predictor.predict_df(first)
-        adapted = sum(timed(predictor.predict_df, rows)[0] for rows in later) / len(later)
+        seconds = []
+        for base in ("seasonal-naive", bases.pipeline(BOLT)):
+            predictor = job.predictor(base, warmup=2)
+            seconds.append([timed(predictor.predict_df, rows)[0] for rows in (first, *later)])
+        alone, adapted = np.array(seconds)
         bare = timed(_bare(BOLT, job, True))[0] / job.windows
-        row = {"First call without a base, s": alone, "Bare call, ms": 1000 * bare}
-        yield str(job), row | {"Later calls": f"{adapted / bare:.2f}"}
+        row = {"Own first call, s": alone[0], "Own later call, ms": 1000 * alone[1:].mean()}
+        yield (
+            str(job),
+            row | {"Bare call, ms": 1000 * bare, "Later calls": f"{adapted[1:].mean() / bare:.2f}"},
+        )
 
 
 def libraries(args: argparse.Namespace) -> Rows:
