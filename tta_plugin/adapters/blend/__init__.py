@@ -1,1 +1,1 @@
-"""The members of the default blend, and the network that can join them."""
+"""The members of the default blend."""

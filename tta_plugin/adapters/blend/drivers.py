@@ -6,8 +6,7 @@ from torch.nn.functional import pad
 
 from ...arrays import VALUES_PER_BATCH, known_mean
 from ..windows import Task, Windows
-from .features import STEPS_READ
-from .medians import SEASONS_READ, periods, same_phase
+from .medians import SEASONS_READ, periods, periods_read, same_phase
 
 LONG_PAST = 1500
 """A covariate is measured against so many steps, so that its values mean the same in each window."""
@@ -27,15 +26,16 @@ def covariate_scales(series: Windows) -> Tensor:
     """``(rows, dynamic covariates, 3)``: each one's mean, deviation and known share over the long past."""
     names = series.task.dynamic_covariates
     scales = series.loc.new_zeros(len(series), len(names), 3)
+    if not scales.numel():
+        return scales
     size = 1 + VALUES_PER_BATCH // (LONG_PAST * (1 + len(names)))
-    for rows in torch.arange(len(series), device=scales.device).split(size) if names and len(series) else ():
+    for rows in torch.arange(len(series), device=scales.device).split(size):
         covariates = series[rows].covariates(LONG_PAST)
         values = torch.stack([covariates[name][:, :LONG_PAST] for name in names], 1)
         mean = known_mean(values, 2)
         deviation = known_mean((values - mean).square(), 2).sqrt()
-        known = (~values.isnan()).sum(2, keepdim=True) / series[rows].length.clamp(1, LONG_PAST)[
-            :, None, None
-        ]
+        steps = series[rows].length.clamp(1, LONG_PAST)
+        known = (~values.isnan()).sum(2, keepdim=True) / steps[:, None, None]
         scales[rows] = torch.cat([mean, deviation, known], 2)
     return scales
 
@@ -54,7 +54,7 @@ def driver_features(windows: Windows, leads: Tensor, scales: Tensor) -> Tensor:
     """``(rows, leads, driver_count)``, for leads from 0 and the rows' ``covariate_scales``; 0 if unknown."""
     task = windows.task
     season = periods(task)[0]
-    seasons = min(SEASONS_READ, max(2, STEPS_READ // season))
+    seasons = periods_read(season, SEASONS_READ)
     earlier = same_phase(leads, season, seasons)
     columns = _calendar(windows, leads) + _holidays(windows, leads, earlier[:, :4])
 

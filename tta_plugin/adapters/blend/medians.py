@@ -22,6 +22,11 @@ def periods(task: Task) -> tuple[int, int]:
     return season, cycle if task.week > 7 and cycle <= LONGEST_CYCLE else season
 
 
+def periods_read(period: int, most: int) -> int:
+    """How many periods of the past to read: fewer if they are long, but at least two."""
+    return min(most, max(2, STEPS_READ // period))
+
+
 def same_phase(leads: Tensor, period: int, count: int) -> Tensor:
     """``(leads, count)``: the latest past steps at each lead's phase, as columns counted from the end."""
     return (leads % period)[:, None] - period * torch.arange(1, count + 1, device=leads.device)
@@ -30,23 +35,20 @@ def same_phase(leads: Tensor, period: int, count: int) -> Tensor:
 def median_features(windows: Windows, leads: Tensor, level: Tensor, unit: Tensor) -> Tensor:
     """``(rows, leads, MEDIAN_FEATURES)``, measured from ``level`` in ``unit``, which are ``(rows, 1)``."""
     season, cycle = periods(windows.task)
-    seasons = min(SEASONS_READ, max(2, STEPS_READ // season))
-    cycles = min(CYCLES_READ, max(2, STEPS_READ // cycle))
+    seasons = periods_read(season, SEASONS_READ)
+    cycles = periods_read(cycle, CYCLES_READ)
     past = windows.past(max(seasons * season, cycles * cycle) + max(season, 7))
 
     def read(columns: Tensor) -> Tensor:
-        return (
-            (past[:, columns].clamp_(-ERROR_LIMIT, ERROR_LIMIT).flatten(1) - level)
-            .div_(unit)
-            .unflatten(1, columns.shape)
-        )
+        values = past[:, columns].clamp_(-ERROR_LIMIT, ERROR_LIMIT).flatten(1)
+        return (values - level).div_(unit).unflatten(1, columns.shape)
 
     columns = []
     for values in (read(same_phase(leads, season, seasons)), read(same_phase(leads, cycle, cycles))):
         median = _median(values)
         deviation = (values - median[..., None]).abs().nanmean(2)
         columns += [values[..., 0], _median(values[..., :RECENT]), (deviation + 0.02).log() / 2]
-    columns.append(median)
+    columns.append(median)  # that of all the cycles
 
     # How the latest values depart from their own medians.
     latest = -1 - torch.arange(max(7, min(season, 24)), device=leads.device) * max(1, season // 24)

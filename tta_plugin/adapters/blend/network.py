@@ -138,8 +138,9 @@ class Network(Adapter):
         if steps < min(FEWEST_STEPS, whole):
             return
 
+        seen = series[state["studied"][series.slot] > NEVER]  # the others were measured above
+        state["covariate_scales"][seen.slot] = covariate_scales(seen)
         state["studied"][series.slot] = series.cutoff
-        state["covariate_scales"][series.slot] = covariate_scales(series)
         rows = min(available, max(steps * ROWS_PER_STEP // REUSE, FEWEST_ROWS))
         generator = torch.Generator().manual_seed((series.task.seed + int(series.cutoff.max())) % 2**62)
         examples = draw_examples(series, held, rows, state["covariate_scales"], generator)
