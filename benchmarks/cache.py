@@ -29,6 +29,9 @@ class Cached(Backbone):
         self.store = sqlite3.connect(FOLDER / f"{name}.sqlite", timeout=600)
         self.store.execute("create table if not exists forecasts (context blob primary key, quantiles blob)")
 
+    def passes(self, horizon: int) -> int:
+        return self.backbone.passes(horizon)
+
     def forecast(self, contexts: Contexts) -> Forecast:
         if contexts.altered:
             return self.backbone.forecast(contexts)

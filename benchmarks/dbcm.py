@@ -1,12 +1,14 @@
 """DBCM on the paper's set-up: context 96, a forecast at every step of the test split, scored as issued."""
 
 import argparse
+import math
 from collections.abc import Iterator
 from itertools import product
 
 from . import bases, data
 from .cache import cell
 from .common import PUBLISHED, run, show
+from .published import published_gain
 
 SETTINGS = {"published": PUBLISHED, "defaults": {}}
 
@@ -20,12 +22,14 @@ def dbcm(base: str, dataset: str, horizon: int, step: int, settings: str) -> dic
 
 
 def rows(args: argparse.Namespace) -> Iterator[tuple[str, dict]]:
-    for dataset, horizon, settings in product(args.data, args.horizon, args.settings):
-        found = cell(dbcm, args.base, dataset, horizon, args.step, settings)
-        errors = {"Frozen MSE": f"{found['base mse']:.4f}", "DBCM MSE": f"{found['adapted mse']:.4f}"}
+    for dataset, horizon in product(args.data, args.horizon):
+        found = {each: cell(dbcm, args.base, dataset, horizon, args.step, each) for each in args.settings}
+        row = {"Frozen MSE": f"{found[args.settings[0]]['base mse']:.4f}"}
+        row |= {f"Gain, {each}": errors["mse gain"] for each, errors in found.items()}
+        row["Gain in the paper"] = published_gain(args.base, dataset, horizon, "dbcm") or math.nan
         yield (
-            f"{dataset}, H={horizon}, {settings}",
-            errors | {"Gain %": found["mse gain"], "Seconds": found["seconds"]},
+            f"{dataset}, {horizon}",
+            row | {f"Seconds, {each}": errors["seconds"] for each, errors in found.items()},
         )
 
 
@@ -36,4 +40,4 @@ if __name__ == "__main__":
     parser.add_argument("--horizon", nargs="+", type=int, default=[96])
     parser.add_argument("--step", type=int, default=1)
     parser.add_argument("--settings", nargs="+", choices=list(SETTINGS), default=list(SETTINGS))
-    show(rows(parser.parse_args()))
+    show(rows(parser.parse_args()), mean=True)

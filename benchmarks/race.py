@@ -78,6 +78,7 @@ VARIANTS: dict[str, tuple[Any, dict]] = {
     "RACE": ("race", PUBLISHED),
     "RACE-TF": ("race-tf", PUBLISHED),
     "RACE, all defaults": ("race", {}),
+    "RACE, defaults without the guard": ("race", {"guard": False}),
     "RACE-TF, no time rule across series": (RACE(gate=False, time_rule="own series"), PUBLISHED),
     "Control: residual mean": (RACE(gate=False, screen=None), PUBLISHED),
     "Control: global bias": (RACE(gate=False, neighbours=None), PUBLISHED),

@@ -48,7 +48,7 @@ def as_gains(args: argparse.Namespace, ratios_of: Callable[[str], dict[str, floa
 
 
 def gains(args: argparse.Namespace) -> Rows:
-    """Gains in scaled quantile loss and MASE, and by how many points the worst tracked quantile is off."""
+    """Gains in scaled quantile loss, MASE and MSE, and by how many points the worst quantile is off."""
 
     def ratios(name: str) -> dict[str, float | str]:
         frozen = cell(on_task, name, args.base, "none", args.validation)
@@ -57,6 +57,7 @@ def gains(args: argparse.Namespace) -> Rows:
             "Frozen loss": f"{frozen['loss']:.4f}",
             "Loss": adapted["loss"] / frozen["loss"],
             "MASE": adapted["mase"] / frozen["mase"],
+            "MSE": adapted["mse"] / frozen["mse"],
             "Off": f"{adapted['off']:.1f}",
         }
         if args.base != "chronos-2":

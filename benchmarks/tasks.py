@@ -50,10 +50,11 @@ class Task:
         return list(times[-1 - self.horizon :: -self.step][: self.windows][::-1])
 
     def scores(self, forecasts: pd.DataFrame) -> dict[str, float]:
-        """The scaled quantile loss of the deciles, and the MASE of the median."""
+        """The scaled quantile loss of the deciles, the MASE of the median, and the MSE of the mean."""
         return {
             "loss": self.scaled_quantile_loss(forecasts),
             "mase": self.scaled_quantile_loss(forecasts, (0.5,)),
+            "mse": float(((forecasts["y"] - forecasts["mean"]) ** 2).mean()),
         }
 
     def scaled_quantile_loss(self, forecasts: pd.DataFrame, levels: tuple[float, ...] = DECILES) -> float:

@@ -187,7 +187,7 @@ def test_adapting_leaves_the_pipeline_as_it_was(pipeline):
         {name: value.clone() for name, value in model.state_dict().items()},
         torch.get_rng_state(),
     )
-    predictor = TTAPredictor(pipeline("chronos-bolt-tiny"), "dbcm", warmup=8)
+    predictor = TTAPredictor(pipeline("chronos-bolt-tiny"), "dbcm", warmup=0)
     with torch.inference_mode():
         list(predictor.predict(rolling(entries(waves(2, 700))).input))
     assert predictor.adapters == ["DBCM (both sides)"]

@@ -160,7 +160,9 @@ def test_reference_figures_of_ols_on_etth1(benchmark_data):
 
 @pytest.mark.parametrize("gather", [False, True])
 def test_each_series_counts_its_own_adam_steps(gather):
-    state = DBCM(components=("low-rank",), sides="output").start(SimpleNamespace(horizon=4, seed=0))
+    state = DBCM(components=("low-rank",), sides="output").start(
+        SimpleNamespace(horizon=4, seed=0, warms_up=False)
+    )
     state.grow(3)
     weights = [row.clone().requires_grad_() for row in state["output.up"]]
     optimisers = [torch.optim.Adam([weight], 0.1, weight_decay=0.01) for weight in weights]

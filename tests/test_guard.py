@@ -54,8 +54,8 @@ def test_a_harmful_adapter_is_muted(size):
 
 def test_a_dbcm_that_diverges_is_muted():
     values, wild = noise(3, 1200).cumsum(1), DBCM(learning_rate=0.05, initial_gain=0.3)
-    assert gain(predictor(wild, guard=False), values, n_windows=200, step=4) < -0.2
-    assert gain(predictor(wild), values, n_windows=200, step=4) > -0.01
+    assert gain(predictor(wild, guard=False, warmup=0), values, n_windows=200, step=4) < -0.2
+    assert gain(predictor(wild, warmup=0), values, n_windows=200, step=4) > -0.01
 
 
 @pytest.mark.parametrize("adapter", ["blend", "dbcm"])

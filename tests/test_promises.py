@@ -54,6 +54,17 @@ def test_promise(adapter, promise):
         promise(trial_of(adapter, guard=True))
 
 
+@pytest.mark.parametrize("promise", PROMISES[:-3])
+@pytest.mark.parametrize("adapter", ["dbcm", "dynatta", "core", "race"])
+def test_promise_on_the_published_schedules(adapter, promise):
+    promise(published_trial_of(adapter))
+
+
+@cache
+def published_trial_of(adapter):
+    return Trial(ADAPTERS[adapter], options={"guard": False, "warmup": 0})
+
+
 @pytest.mark.parametrize("promise", PROMISES[:-1])
 @pytest.mark.parametrize("base", ["bolt", "sampling"])
 def test_promise_on_other_bases(base, promise, pipeline):

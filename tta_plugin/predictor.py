@@ -486,19 +486,29 @@ class TTAPredictor(Predictor):
                 self._arguments["prediction_length"] or header["prediction_length"],
                 header["channels"],
                 covariates,
+                None if history_only else header.get("warms_up", False),
             )
             checkpoint.restore(stream, arrays, header, history_only)
             self._stream = stream
         return self
 
-    def _start(self, grid: Grid, horizon: int | None, channels: int, covariates: Covariates) -> Stream:
+    def _start(
+        self,
+        grid: Grid,
+        horizon: int | None,
+        channels: int,
+        covariates: Covariates,
+        warms_up: bool | None = None,
+    ) -> Stream:
+        """A saved stream says whether it began with a warm-up, as that shapes what its adapters hold."""
+        warms_up = bool(self.settings.warmup) if warms_up is None else warms_up
         season = self._arguments["season_length"] or grid.season
         with torch.inference_mode(False), torch.no_grad():
             horizon = horizon or self._horizon_for(channels, season)
             require_count("prediction_length", horizon, most=LONGEST_HORIZON)
             context_length = context_for(self._backbone, self._arguments["context_length"], season)
             base = Runner(self._backbone, horizon, context_length, self.settings.levels, channels)
-            return Stream(base, self.settings, grid, season, covariates)
+            return Stream(base, self.settings, grid, season, covariates, warms_up)
 
 
 def _presets(adapter: AdapterChoice) -> tuple[str, ...]:

@@ -14,6 +14,9 @@ from .training import Trained, squared_error, train_step
 from .weights import Arrays, Weights, prefixed
 from .windows import ERROR_LIMIT, Feedback, Task, Windows
 
+REHEARSED_INPUT = 128
+"""Rehearsal sends many windows through the base, so its input side reads no more steps than this."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrator(Trained):
@@ -80,7 +83,7 @@ class Calibrator(Trained):
     def forecast(self, weights: Weights, windows: Windows) -> Tensor:
         lengths = self._lengths(windows.task)
         forecast = windows.frozen
-        if "input" in lengths:
+        if "input" in lengths and (not windows.task.warms_up or weights.kept("through_base")):
             forecast = self._through_base(weights, windows, lengths["input"])
         return self._side("output", weights, forecast, windows) if "output" in lengths else forecast
 
@@ -109,6 +112,9 @@ class Calibrator(Trained):
     def rows_per_pass(self, task: Task) -> int:
         return task.rows_per_batch(self._input_length(task))
 
+    def input_cost(self, task: Task) -> int:
+        return task.cost(REHEARSED_INPUT) if "input" in self._lengths(task) else 0
+
     def describe(self, task: Task) -> str:
         if self.sides != "output" and not task.differentiable:
             sides = "output side only: no gradient reaches the base's input"
@@ -117,7 +123,8 @@ class Calibrator(Trained):
         return f"{type(self).__name__} ({sides})"
 
     def _input_length(self, task: Task) -> int:
-        return min(task.context_length, self.input_length)
+        length = min(task.context_length, self.input_length)
+        return min(length, REHEARSED_INPUT) if task.warms_up else length
 
     def _lengths(self, task: Task) -> dict[str, int]:
         """The window length of each side in use."""

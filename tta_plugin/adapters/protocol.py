@@ -38,6 +38,9 @@ class Adapter(ABC):
     head_start: ClassVar[float] = 0.0
     """A weight that the guard gives it until the record says otherwise. With 0, it must first show a gain."""
 
+    warmup_points: ClassVar[int] = 0
+    """If it needs many past forecasts: what the automatic warm-up may spend on them, in steps of context."""
+
     version: ClassVar[int] = 1
     """Raise it when the arrays of the state change. Arrays that a saved state lacks then start afresh."""
 
@@ -55,6 +58,12 @@ class Adapter(ABC):
     def learn(self, state: State, feedback: Feedback) -> None:  # noqa: B027
         """Update ``state`` from earlier windows and what has been revealed of their targets."""
 
+    def rehearse(self, state: State, past: Feedback) -> None:  # noqa: B027
+        """Learn from all the windows that the stream remembers, most of which it has seen before.
+
+        If an adapter has this method and ``task.warms_up``, it is called in place of ``learn``.
+        """
+
     def study(self, state: State, series: Windows) -> None:  # noqa: B027
         """Learn from history alone. ``series`` has a row per series, at its latest step, with no forecast.
 
@@ -66,8 +75,8 @@ class Adapter(ABC):
         return windows.task.horizon
 
     def earned(self, state: State) -> Tensor | float:
-        """The share of its ``head_start``, from 0 to 1, that what it has seen so far justifies."""
-        return 1.0
+        """From 0 to 1: how far its own evidence justifies a weight before the guard has seen a gain."""
+        return float(self.head_start > 0)
 
     def forget(self, state: State, peers: Tensor, channel: Tensor) -> None:  # noqa: B027
         """Drop what the slots ``peers`` learned about the members of their group at ``channel``.

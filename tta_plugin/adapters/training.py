@@ -1,4 +1,4 @@
-"""Gradient training for adapters: one Adam step on a batch."""
+"""Adapters that are small networks, and the step of their published schedules: Adam on one batch."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,8 +9,12 @@ from torch.optim.adam import adam
 
 from ..arrays import batches
 from ..state import State
+from .deciles import at_levels
+from .head import head_weights, mean_and_deciles
 from .protocol import Adapter, Proposal
-from .weights import Arrays, BySeries, Weights
+from .rehearsal import centred, rehearsal_arrays, rehearse
+from .trainer import Learner
+from .weights import Arrays, BySeries, Weights, prefixed
 from .windows import Feedback, Task, Windows
 
 Loss = Callable[[Tensor, Feedback], Tensor]
@@ -20,10 +24,16 @@ BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 UNTRAINED = ("adam.", "kept.")
 """The prefixes of a state's arrays that are not weights."""
+SIGNIFICANCE = (0.0, 1.5)
+"""Between these t-statistics of its gain on held-back windows, it earns from none to all of a weight."""
 
 
 class Trained(Adapter):
-    """An adapter that is a small network, trained by ``train_step``."""
+    """A small network. After a warm-up it rehearses; without one, ``learn`` follows its paper's schedule."""
+
+    warmup_points = 5 * 2**19
+
+    learning_rate: float
 
     @abstractmethod
     def initial_weights(self, task: Task, generator: torch.Generator) -> tuple[Arrays, Arrays]:
@@ -36,14 +46,56 @@ class Trained(Adapter):
     def rows_per_pass(self, task: Task) -> int:
         return max(1, 2**20 // task.horizon)
 
+    def input_cost(self, task: Task) -> int:
+        """What the base spends on each row of ``forecast``; 0 if that does not call it."""
+        return 0
+
     def start(self, task: Task) -> State:
-        shared, own = self.initial_weights(task, torch.Generator().manual_seed(task.seed))
-        return State(_with_moments(shared, "adam.steps"), _with_moments(own, "adam.series_steps"))
+        shared, own = self._all_weights(task)
+        if not task.warms_up:
+            return State(_with_moments(shared, "adam.steps"), _with_moments(own, "adam.series_steps"))
+        kept, kept_by_series = rehearsal_arrays()
+        return State(shared | kept, own | kept_by_series)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
-        return Proposal(
-            self.forecast(Weights(state.arrays, state.initial_rows, BySeries(windows.slot)), windows)
-        )
+        weights = Weights(state.arrays, state.initial_rows, BySeries(windows.slot))
+        if not windows.task.warms_up:
+            return Proposal(self.forecast(weights, windows))
+        if not state["kept.steps"]:
+            return Proposal(windows.frozen)
+        local = centred(windows)
+        found = self._predict(weights, local) + (windows.frozen - local.frozen)[..., None]
+        if not state["kept.has_quantiles"]:
+            return Proposal(found[..., 0])
+        return Proposal(found[..., 0], at_levels(found[..., 1:], windows.task.levels))
+
+    def rehearse(self, state: State, past: Feedback) -> None:
+        def initial() -> Arrays:
+            shared, own = self._all_weights(past.task)
+            return shared | own
+
+        decay = getattr(self, "weight_decay", 0.0)
+        learner = Learner(self._predict, initial, self.learning_rate, decay, self.input_cost(past.task))
+        rehearse(learner, state, past)
+
+    def earned(self, state: State) -> Tensor | float:
+        if "kept.significance" not in state:
+            return 0.0
+        low, high = SIGNIFICANCE
+        return ((state["kept.significance"] - low) / (high - low)).clamp(0, 1)
+
+    def _all_weights(self, task: Task) -> tuple[Arrays, Arrays]:
+        shared, own = self.initial_weights(task, torch.Generator().manual_seed(task.seed))
+        if not task.warms_up:
+            return shared, own
+        head, own_head = head_weights(task.horizon)
+        return shared | prefixed("head", head), own | prefixed("head", own_head)
+
+    def _predict(self, weights: Weights, windows: Windows) -> Tensor:
+        forecast = self.forecast(weights, windows)
+        if not weights.kept("has_quantiles"):
+            return forecast[..., None]
+        return mean_and_deciles(weights.within("head"), forecast, windows)
 
 
 def _with_moments(arrays: Arrays, counter: str) -> Arrays:

@@ -15,6 +15,7 @@ ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
 LABEL_BYTES = 64
 T = TypeVar("T")
+AnyWindows = TypeVar("AnyWindows", bound="Windows")
 
 
 class Base(Protocol):
@@ -30,6 +31,8 @@ class Base(Protocol):
     def longest_context(self) -> int: ...
 
     def rows_per_batch(self, length: int) -> int: ...
+
+    def cost(self, length: int, covariates: int) -> int: ...
 
     def shown(self, windows: "Windows", length: int) -> Tensor: ...
 
@@ -75,6 +78,8 @@ class Task:
     """The names in ``Windows.covariates``: past and future ones, static ones, and those that are text."""
     week: int = 0
     """Steps in a week; 0 if a step is longer, or if times are integers."""
+    warms_up: bool = False
+    """Whether the adapter has ``warmup_points``, and the stream began with ``warmup`` other than 0."""
 
     @property
     def differentiable(self) -> bool:
@@ -85,6 +90,10 @@ class Task:
     def longest_context(self) -> int:
         """The most steps that ``Windows.forecast_from`` can show the base."""
         return self.base.longest_context
+
+    def cost(self, length: int) -> int:
+        """What the base spends on a context of this length, where a step costs a small model 1."""
+        return self.base.cost(length, len(self.dynamic_covariates))
 
     def rows_per_batch(self, length: int) -> int:
         """How many contexts of this length the base takes at once."""

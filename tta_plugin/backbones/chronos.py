@@ -55,6 +55,9 @@ class _Pipeline(Backbone):
 class ChronosT5(_Pipeline):
     """It rounds values to tokens, so no gradient passes. Each row is drawn with its own seed."""
 
+    def passes(self, horizon: int) -> int:
+        return horizon
+
     def forecast(self, contexts: Contexts) -> Forecast:
         paths = []
         for values, seed in zip(contexts.values.detach().cpu(), contexts.seed.tolist(), strict=True):
@@ -75,6 +78,9 @@ class _Quantiles(_Pipeline):
     def forecast(self, contexts: Contexts) -> Forecast:
         quantiles = self._quantiles(contexts).mT
         return Forecast(quantiles[..., self.levels.index(0.5)], quantiles)
+
+    def passes(self, horizon: int) -> int:
+        return 1 + len(DECILES) * ((horizon - 1) // self.pipeline.model_prediction_length)
 
     def _quantiles(self, contexts: Contexts) -> Tensor:
         """``(rows, levels, horizon)``"""

@@ -194,6 +194,10 @@ class Backbone(ABC):
     def own_horizon(self, context_length: int, channels: int) -> int | None:
         return self.prediction_length
 
+    def passes(self, horizon: int) -> int:
+        """About how many times its model runs for one forecast. It bounds the automatic warm-up."""
+        return 1
+
     def require_horizon(self, horizon: int) -> None:
         if self.fixed_horizon and horizon > (own := self.prediction_length or horizon):
             raise ValueError(f"prediction_length is {horizon}, but the base forecasts only {own} steps.")

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..adapters import DBCM, AdapterChoice
 from ..backbones import Contexts
 from ..backbones.isolation import random_state
 from ..backtesting import backtest
@@ -55,7 +56,7 @@ class BackboneTrial:
     options: dict[str, Any] = field(default_factory=dict)
     tolerance: float = 1e-3
 
-    def predictor(self, adapter: str = "none", **options: Any) -> TTAPredictor:
+    def predictor(self, adapter: AdapterChoice = "none", **options: Any) -> TTAPredictor:
         return TTAPredictor(self.base, adapter, **options | self.options)
 
     @cached_property
@@ -173,7 +174,7 @@ def cutoffs_do_not_mix(trial: BackboneTrial) -> None:
 
 def adapting_leaves_no_trace(trial: BackboneTrial) -> None:
     """After a backtest with DBCM, the user's model and the global state are as they were."""
-    predictor = trial.predictor("dbcm", warmup=2, guard=False)
+    predictor = trial.predictor(DBCM(batch_steps=1), warmup=0, guard=False)
     module = predictor._backbone.module
     device = predictor._backbone.device
 
@@ -204,7 +205,7 @@ def adapting_leaves_no_trace(trial: BackboneTrial) -> None:
         }
 
     before = observe()
-    backtest(predictor, trial.data, n_windows=2, step=1, progress=False)
+    backtest(predictor, trial.data, n_windows=3, step=1, progress=False)
     for name, value in observe().items():
         if value != before[name]:
             raise BrokenPromise(f"Adapting leaves no trace: the {name} changed.")

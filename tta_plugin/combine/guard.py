@@ -107,17 +107,18 @@ class Guard:
     def refit(self, slots: Tensor, earned: Sequence[Tensor | float]) -> None:
         (pool_slow, pool_fast), (own_slow, own_fast) = self.strengths
         slow_sums, fast_sums = self._unpacked(self.record["pooled_sums"]).unbind(1)
-        # A head start counts once the expert has made a proposal that is on record.
+        # What an expert has earned counts once it has made a proposal that is on record.
         shares = torch.stack([torch.as_tensor(each).to(slow_sums) for each in (*earned, 0, 0)])
-        shares *= (self.head_starts > 0) & (slow_sums[:, MEAN].diagonal(0, 1, 2)[:, :TARGET] > 0).any(0)
-        blocks = [_prior((self.head_starts * shares)[:BASE], self.head_starts[:BASE] == 0)]
+        on_record = (slow_sums.diagonal(0, 2, 3)[..., :TARGET] > 0).any(0)  # (3, sources)
+        shares *= on_record[MEAN]
+        blocks = [_prior(self.head_starts[:BASE], shares[:BASE], on_record[WIDTH, :BASE])]
         for sums in slow_sums:
             blocks.append(fit_weights(sums, blocks[-1], pool_slow))
         slow = torch.stack(blocks[1:])
         fast = fit_weights(fast_sums, slow, pool_fast)
 
         # Fitted weights show a gain even on noise, so they count only as far as the gain is significant.
-        # An expert with a head start is spared this, as far as it has earned it.
+        # An expert is spared this as far as its own evidence has earned it.
         # Near leads gather evidence first and vouch, in part, for the later ones.
         together, at_most, count = self.coherence["pooled_sums"][:, 0, :, None].unbind(1)
         coherence = (count * together / at_most.clamp(min=1e-20) + 2) / (count + 2)
@@ -142,13 +143,15 @@ class Guard:
         return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
 
 
-def _prior(head_starts: Tensor, others: Tensor) -> Tensor:
-    """``(3, sources)``: the experts' head starts, and equal parts of the rest for the ``others``."""
-    ahead = head_starts / (head_starts.sum() / PRIOR_WEIGHT).clamp(min=1)
+def _prior(head_starts: Tensor, earned: Tensor, has_shape: Tensor) -> Tensor:
+    """``(3, sources)``: the head starts as ``earned``, and equal parts of the rest for other experts."""
+    others = head_starts == 0
+    ahead = head_starts * earned
+    ahead = ahead / (ahead.sum() / PRIOR_WEIGHT).clamp(min=1)
     prior = ahead.new_zeros(3, len(ahead) + len(WIDTH_SOURCES))
     prior[:WIDTH, :BASE] = ahead.where(~others, (PRIOR_WEIGHT - ahead.sum()) / others.sum())
-    prior[WIDTH, :BASE] = ahead
-    prior[WIDTH, BASE] = 1 - ahead.sum()
+    prior[WIDTH, :BASE] = ahead.where(~others, prior[MEAN, :BASE] * earned * has_shape)
+    prior[WIDTH, BASE] = 1 - prior[WIDTH, :BASE].sum()
     return prior
 
 

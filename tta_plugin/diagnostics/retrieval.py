@@ -1,7 +1,6 @@
 """What lies behind RACE's corrections."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,19 +9,26 @@ from ..adapters import RACE, Gate
 from ..adapters.retrieval import race_gate
 from ..adapters.windows import LABEL_BYTES
 from ..arrays import NEVER
-from ..state import State
+from ..backbones import Forecast
+from ..combine.chain import normalise
+from ..stream.assessment import assess
+from ..stream.experts import Expert
 from ..stream.stream import Stream
 
 
 def neighbours(stream: Stream | None, ids: Sequence[Hashable] | None) -> pd.DataFrame:
-    stream, race, state = _race(stream)
+    stream, race, expert = _race(stream)
+    state = expert.state
     store = stream.store
     slots = store.index.started if ids is None else store.tensor(store.index.slots_of(ids)).long()
     slots = slots[stream.cache["cutoff"][slots] > NEVER]
     if race.neighbours is None or not len(slots) or not state["library.added"]:
         raise ValueError("RACE has retrieved no neighbours for these series yet.")
     windows = store.windows(slots, stream.cache["cutoff"][slots], store.history["end"][slots])
-    found = race.evidence(state, replace(windows, frozen=windows.to_scale(stream.cache["base_mean"][slots])))
+    issued = stream.cache.recall(slots)
+    base = Forecast(issued.base_mean, issued.base_quantiles)
+    frozen = normalise(windows, base, *assess(store, windows, base))
+    found = race.evidence(state, expert.own(frozen.windows))
     row, column = found.distance.isfinite().nonzero().T
     record = found.records[row, column]
     origin = {name: state[f"library.{name}"][record].cpu().numpy() for name in ("label", "cutoff", "phase")}
@@ -40,16 +46,16 @@ def neighbours(stream: Stream | None, ids: Sequence[Hashable] | None) -> pd.Data
 
 
 def gate(stream: Stream | None) -> Gate:
-    _, race, state = _race(stream)
-    found = race_gate.current(state) if race.gate else None
+    _, race, expert = _race(stream)
+    found = race_gate.current(expert.state) if race.gate else None
     if found is None:
         raise ValueError(f"RACE has no gate yet: it is trained from {race.least_evidence} matured windows.")
     return found
 
 
-def _race(stream: Stream | None) -> tuple[Stream, RACE, State]:
+def _race(stream: Stream | None) -> tuple[Stream, RACE, Expert]:
     if stream is not None:
         for expert in stream.experts:
             if isinstance(expert.adapter, RACE):
-                return stream, expert.adapter, expert.state
+                return stream, expert.adapter, expert
     raise ValueError("This needs a predictor with adapter='race' or 'race-tf' that has made a forecast.")

@@ -40,6 +40,7 @@ def snapshot(stream: Stream) -> tuple[Arrays, dict[str, Any]]:
         "adapter": to_plain(stream.settings.adapters),
         "presets": list(stream.settings.presets),
         "channels": stream.base.channels,
+        "warms_up": stream.warms_up,
         "zone": stream.store.zone,
         "covariates": to_plain(asdict(stream.store.kept)),
         "series": [key and [to_plain(key.id), key.channel] for key in stream.store.index.keys],

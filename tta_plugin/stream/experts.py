@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..adapters import Adapter, Proposal, Windows
+from ..adapters.windows import AnyWindows
 from ..arrays import NEVER, take_rows
 from ..state import State, form_of
+from .memory import RememberedForecasts
 from .pending import PendingForecasts
 from .store import SeriesStore
 
@@ -68,8 +71,11 @@ class Schedule(State):
 
 def learners_pending(store: SeriesStore, **extra: Tensor) -> PendingForecasts:
     """A table with the columns that ``Feedback`` needs."""
-    spread = torch.zeros(store.task.horizon, 2)
-    return PendingForecasts(store, WINDOWS_PER_HORIZON, batch=torch.tensor(0), spread=spread, **extra)
+    return PendingForecasts(store, WINDOWS_PER_HORIZON, **_feedback_columns(store), **extra)
+
+
+def _feedback_columns(store: SeriesStore) -> dict[str, Tensor]:
+    return {"batch": torch.tensor(0), "spread": torch.zeros(store.task.horizon, 2)}
 
 
 def await_actuals(pending: PendingForecasts, windows: Windows, **extra: Tensor) -> None:
@@ -78,17 +84,26 @@ def await_actuals(pending: PendingForecasts, windows: Windows, **extra: Tensor) 
 
 
 class Expert:
-    def __init__(self, name: str, adapter: Adapter, store: SeriesStore) -> None:
+    def __init__(self, name: str, adapter: Adapter, store: SeriesStore, warms_up: bool) -> None:
         self.name = name
         self.adapter = adapter
         self.store = store
-        self.state = adapter.start(store.task).to(store.device)
+        self.task = replace(store.task, warms_up=warms_up and adapter.warmup_points > 0)
+        self.state = adapter.start(self.task).to(store.device)
         self.forms = {name: form_of(array) for name, array in self.state.export().items()}
         self.schedule = Schedule(store.task.horizon)
         # Covariates may be revised before a window is learned from, so it keeps those that it saw ahead.
         shape = (len(store.task.dynamic_covariates), store.task.horizon)
         kept = {"foreseen": torch.zeros(shape, dtype=torch.float64)} if adapter.reads_covariates else {}
-        self.pending = learners_pending(store, **kept) if adapter.learns_from_errors else None
+        self.pending: PendingForecasts | None = None
+        if self.task.warms_up and type(adapter).rehearse is not Adapter.rehearse:
+            self.pending = RememberedForecasts(store, WINDOWS_PER_HORIZON, **_feedback_columns(store), **kept)
+        elif adapter.learns_from_errors:
+            self.pending = learners_pending(store, **kept)
+
+    def own(self, windows: AnyWindows) -> AnyWindows:
+        """The windows with this expert's task."""
+        return replace(windows, task=self.task) if self.task.warms_up else windows
 
     def record(self, windows: Windows, batch: Tensor) -> None:
         if self.pending is not None:
@@ -96,21 +111,28 @@ class Expert:
             await_actuals(self.pending, windows, batch=batch, **kept)
 
     def period(self, windows: Windows) -> int:
-        return min(self.adapter.period(windows), self.store.history.length)  # no window can wait longer
+        if isinstance(self.pending, RememberedForecasts):  # a call with little news costs little
+            return max(4, windows.task.horizon // 4)
+        return min(
+            self.adapter.period(self.own(windows)), self.store.history.length
+        )  # no window can wait longer
 
     def learn(self) -> None:
-        if self.pending is not None:
+        if isinstance(self.pending, RememberedForecasts):
+            if (past := self.pending.recall()) is not None:
+                self.adapter.rehearse(self.state, self.own(past))
+        elif self.pending is not None:
             for feedback, _, _ in self.pending.feedback(self.schedule.batch, whole_batches=True):
-                self.adapter.learn(self.state, feedback)
+                self.adapter.learn(self.state, self.own(feedback))
         self.study(self.store.index.started)
 
     def study(self, slots: Tensor) -> None:
         if type(self.adapter).study is not Adapter.study:
-            self.adapter.study(self.state, self.store.latest(slots))
+            self.adapter.study(self.state, self.own(self.store.latest(slots)))
 
     def propose(self, windows: Windows) -> Proposal:
         """The adapter's proposal as a change from the frozen mean; NaN where it must not apply."""
-        proposal = self.adapter.propose(self.state.view(), windows)
+        proposal = self.adapter.propose(self.state.view(), self.own(windows))
         shape = tuple(windows.frozen.shape)
         levels = len(windows.task.levels)
         for found, wanted in ((proposal.mean, shape), (proposal.quantiles, (*shape, levels))):

@@ -9,6 +9,7 @@ from .batching import CutoffQueue
 from .output import AdaptedForecast, Answers
 from .runner import Runner
 from .stream import Stream
+from .survey import survey
 from .warmup import plan_fit, plan_warmup
 
 
@@ -48,7 +49,8 @@ def forecast(stream: Stream, panel: Panel, base: Runner | None = None, samples: 
     while cutoffs:
         newcomers = cutoffs.admit()
         if len(newcomers) and (warmup := plan_warmup(stream, panel, newcomers, base)):
-            replay(stream, *warmup)
+            survey(stream, warmup)
+            replay(stream, warmup.replay, warmup.base)
             stream.hasten(cutoffs.step)
         if len(repeated := cutoffs.repeated()):
             if cached := _cached(stream, cutoffs, base, samples):

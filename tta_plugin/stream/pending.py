@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import count
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -104,35 +105,12 @@ class PendingForecasts(State):
         With ``whole_batches``, a window is due once all of its batch has matured, not only itself.
         """
         table = self.table()
-        history = self.store.history
         known = self.store.attribute("known", table["slot"])
         leads = (known - table["cutoff"]).clamp_(0, self.horizon)
         due = known >= self.horizon + table["batch" if whole_batches else "cutoff"]
-        context = min(self.store.task.context_length, history.length // 2)
-        readable = table["cutoff"] - context >= history.reach(table["slot"], known) - 1
-        for rows, news in self.collect(leads, due, readable):
-            slot, cutoff, batch, gap = (table[name][rows] for name in ("slot", "cutoff", "batch", "gap"))
-            names = ("loc", "scale", "usable", "visible", "delay", "frozen", "spread")
-            fields = take_rows({name: table[name] for name in names}, rows)
-            windows = self.store.windows(slot, cutoff, known[rows], **fields)
-            actual = news.pop("actual")
-            residual = windows.to_scale(actual).sub_(windows.frozen)
-            # Nothing is learned from a false value, or from a forecast that was made before a break.
-            true = ~self.store.scales.is_implausible(slot, actual) & (cutoff >= windows.regime_start)[:, None]
-            news["revealed"] = news["revealed"] & true
-            news["fresh"] = news["fresh"] & true
-            latest = (batch == closing) & news.pop("advanced")
-            fields = windows.columns()
-            fields.update(news)
-            feedback = Feedback(
-                **fields,
-                residual=residual.where(news["revealed"], 0.0).clamp_(-ERROR_LIMIT, ERROR_LIMIT),
-                gap=gap.clamp_(max=history.length),
-                batch=batch,
-                latest=latest,
-                foreseen=table["foreseen"][rows] if "foreseen" in table else None,
-            )
-            yield feedback, rows, table
+        for rows, news in self.collect(leads, due, self._readable(table, known)):
+            latest = (table["batch"][rows] == closing) & news.pop("advanced")
+            yield self._as_feedback(table, rows, latest=latest, **news), rows, table
 
     def collect(self, leads: Tensor, due: Tensor, readable: Tensor) -> list[tuple[Tensor, Table]]:
         """Rows of the table and their news: first late actuals of matured windows, then all else.
@@ -170,6 +148,33 @@ class PendingForecasts(State):
         waiting = ~due | self._still_awaited(table, due & any_in_row(missing))
         self._keep(table | {"leads_seen": leads, "missing": missing, "overdue": due}, readable & waiting)
         return [(rows, news) for rows, news in found if len(rows)]
+
+    def _as_feedback(
+        self, table: Table, rows: Tensor, actual: Tensor, revealed: Tensor, fresh: Tensor, **flags: Any
+    ) -> Feedback:
+        slot, cutoff, batch, gap = (table[name][rows] for name in ("slot", "cutoff", "batch", "gap"))
+        names = ("loc", "scale", "usable", "visible", "delay", "frozen", "spread")
+        fields = take_rows({name: table[name] for name in names}, rows)
+        windows = self.store.windows(slot, cutoff, self.store.attribute("known", slot), **fields)
+        residual = windows.to_scale(actual).sub_(windows.frozen)
+        # Nothing is learned from a false value, or from a forecast that was made before a break.
+        true = ~self.store.scales.is_implausible(slot, actual) & (cutoff >= windows.regime_start)[:, None]
+        return Feedback(
+            **windows.columns(),
+            **flags,
+            residual=residual.where(revealed & true, 0.0).clamp_(-ERROR_LIMIT, ERROR_LIMIT),
+            revealed=revealed & true,
+            fresh=fresh & true,
+            gap=gap.clamp_(max=self.store.history.length),
+            batch=batch,
+            foreseen=table["foreseen"][rows] if "foreseen" in table else None,
+        )
+
+    def _readable(self, table: Table, known: Tensor) -> Tensor:
+        """Whether the store still holds each window's context."""
+        history = self.store.history
+        context = min(self.store.task.context_length, history.length // 2)
+        return table["cutoff"] - context >= history.reach(table["slot"], known) - 1
 
     def _actuals(self, table: Table, rows: Tensor) -> Tensor:
         cutoff = table["cutoff"][rows]

@@ -14,7 +14,6 @@ from ..adapters import Windows
 from ..arrays import DECILES, batches, interpolate, runs
 from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.protocol import Backbone, Catalog, Contexts, Forecast
-from ..data.covariates import Covariates
 from ..data.grid import Grid
 from ..data.panel import Panel
 
@@ -71,11 +70,17 @@ class Runner:
             return 0
         return self.context_length if self.backbone.fixed_context else self.backbone.context_length or 2**20
 
-    def cost_per_point(self, covariates: Covariates) -> int:
-        """About what a step of context costs with these covariates, where a small model's costs 1."""
+    def cost(self, length: int, covariates: int) -> int:
+        """About what a context costs with so many dynamic covariates, where a small model's step costs 1."""
+        backbone = self.backbone
+        read = covariates if backbone.covariates is None else len(backbone.covariates.dynamic)
+        points = (self.context_length if backbone.fixed_context else length) * (1 + read)
+        return points * backbone.passes(self.horizon) * max(1, self._parameters // SMALL_MODEL)
+
+    @cached_property
+    def _parameters(self) -> int:
         module = self.backbone.module
-        parameters = 0 if module is None else sum(weight.numel() for weight in module.parameters())
-        return max(1, parameters // SMALL_MODEL) * (1 + len(covariates.dynamic))
+        return 0 if module is None else sum(weight.numel() for weight in module.parameters())
 
     def rows_per_batch(self, length: int) -> int:
         points = self.backbone.batch_factor * POINTS_PER_BATCH[self.device.type]

@@ -27,11 +27,18 @@ class Stream:
     """Each expert learns on its own schedule. On one more, the review, the guard and the scales do."""
 
     def __init__(
-        self, base: Runner, settings: Settings, grid: Grid, season: int, covariates: Covariates
+        self,
+        base: Runner,
+        settings: Settings,
+        grid: Grid,
+        season: int,
+        covariates: Covariates,
+        warms_up: bool,
     ) -> None:
         horizon = base.horizon
         self.base = base
         self.settings = settings
+        self.warms_up = warms_up
         self.task = task = Task(
             horizon,
             base.context_length,
@@ -47,7 +54,9 @@ class Stream:
         )
         self.store = SeriesStore(task, settings, grid, covariates, base.backbone.covariates, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
-        self.experts = [Expert(*pair, self.store) for pair in zip(names, settings.adapters, strict=True)]
+        self.experts = [
+            Expert(*pair, self.store, warms_up) for pair in zip(names, settings.adapters, strict=True)
+        ]
         adapters = dict(zip(names, settings.adapters, strict=True))
         self.combiner = Combiner(
             horizon, task.levels, adapters, settings.guard, settings.calibrate, base.device

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import NEVER
 from ..data.panel import Panel, Requests
+from .memory import capacity_for
 from .runner import Runner
 from .scaling import MIN_OBSERVATIONS
 from .stream import Stream
@@ -17,11 +19,23 @@ WARMUP_WINDOWS = (4, 64)
 WARMUP_HORIZONS = 8
 WARMUP_SHARE = 0.25
 """It spans so many horizons, but at most this share of the history: the experts study what lies before."""
+SURVEY_CONTEXT = 256
+SURVEY_SHARE = 1 / 3
+"""A survey goes back until the base would be shown only so many steps, or this share of a short history."""
+ALIGNED_SHARE = 0.5
 
 
-def plan_warmup(
-    stream: Stream, panel: Panel, newcomers: Requests, source: Runner
-) -> tuple[Panel, Runner] | None:
+class Warmup(NamedTuple):
+    """Past cutoffs of some new series, and the base that forecasts them."""
+
+    survey: Panel
+    """Many early ones, which only teach the experts that ask for them."""
+    replay: Panel
+    """The latest, which go through the whole loop and give the guard its first record."""
+    base: Runner
+
+
+def plan_warmup(stream: Stream, panel: Panel, newcomers: Requests, source: Runner) -> Warmup | None:
     """The newcomers' past cutoffs and who forecasts them: ``source`` or, if it has none of them, the base."""
     warmup = stream.settings.warmup
     if not warmup or not stream.experts:
@@ -37,12 +51,14 @@ def plan_warmup(
     blank = blank.with_series(keys, panel.phase[newcomers.series])
     for base in dict.fromkeys([source, stream.base]):
         past = base.recorded(blank, store.grid, first, cutoff - 1)  # these cost nothing to replay
+        if past is None and (plan := _with_survey(stream, blank, first, int(cutoff[0]), base)):
+            return plan
         if past is None:
             past = base.rolling(blank, earliest, cutoff - stride, stride)
         elif warmup != "auto":
             past = past.some_requests(warmup, last=True)
         if len(past.requests):
-            return past, base
+            return Warmup(blank, past, base)
     return None
 
 
@@ -56,9 +72,12 @@ def plan_fit(stream: Stream, panel: Panel, step: int | None) -> Panel:
     return recorded or stream.base.rolling(panel, earliest, last, step or max(1, stream.task.horizon // 8))
 
 
-def _earliest(first: np.ndarray, cutoff: np.ndarray | int, context_length: int) -> np.ndarray:
-    """The first cutoff worth replaying: with a full context or, failing that, half of the history."""
-    return first - 1 + np.maximum(MIN_OBSERVATIONS, np.minimum(context_length, (cutoff - first + 1) // 2))
+def _earliest(
+    first: np.ndarray, cutoff: np.ndarray | int, context_length: int, share: float = 0.5
+) -> np.ndarray:
+    """The first cutoff worth replaying: with a full context or, failing that, this share of the history."""
+    shown = np.minimum(context_length, (share * (cutoff - first + 1)).astype(np.int64))
+    return first - 1 + np.maximum(MIN_OBSERVATIONS, shown)
 
 
 def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, int]:
@@ -66,7 +85,9 @@ def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, 
     horizon = stream.task.horizon
     earliest = _earliest(first, cutoff, stream.task.context_length)
     wanted = stream.settings.warmup
-    windows = _affordable(stream, cutoff - first + 1) if wanted == "auto" else wanted
+    windows = (
+        _affordable(stream, cutoff - first + 1, WARMUP_POINTS, WARMUP_WINDOWS) if wanted == "auto" else wanted
+    )
     span = min(max(WARMUP_HORIZONS * horizon, 4 * windows), float(np.median(cutoff - earliest)))
     if wanted == "auto":
         span = min(span, windows * horizon, WARMUP_SHARE * float(np.median(cutoff - first)))
@@ -75,10 +96,52 @@ def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, 
     return np.maximum(earliest, cutoff - windows * stride), stride
 
 
-def _affordable(stream: Stream, lengths: np.ndarray) -> int:
-    """The windows that the automatic warm-up replays for each of the series with these lengths."""
-    points = np.minimum(lengths, stream.task.context_length).sum()
-    cost = points * stream.base.cost_per_point(stream.store.covariates)
-    windows = int(np.clip(WARMUP_POINTS // cost, *WARMUP_WINDOWS))
-    # Latecomers inherit the pool's record, so they replay only their share.
+def _affordable(stream: Stream, lengths: np.ndarray, points: int, limits: tuple[int, int]) -> int:
+    """How many windows these ``points`` buy for each of the series with these lengths, within ``limits``."""
+    length = np.minimum(lengths, stream.task.context_length).mean()
+    windows = int(np.clip(points // (len(lengths) * stream.task.cost(math.ceil(length))), *limits))
+    # Latecomers inherit what the pool has learned, so they replay only their share.
     return max(2, windows * len(lengths) // (len(lengths) + len(stream.store.index.started)))
+
+
+def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, base: Runner) -> Warmup | None:
+    """If an expert asks for more windows than the usual warm-up has: all that its ``warmup_points`` buy."""
+    task = stream.task
+    points = max(expert.adapter.warmup_points * expert.task.warms_up for expert in stream.experts)
+    if not points or stream.settings.warmup != "auto":
+        return None
+    lengths = cutoff - first + 1
+    usual = _affordable(stream, lengths, WARMUP_POINTS, WARMUP_WINDOWS)
+    count = _affordable(stream, lengths, points, (0, capacity_for(task.horizon) // len(first)))
+    if count <= usual:
+        return None
+    earliest = _earliest(first, cutoff, min(task.context_length, SURVEY_CONTEXT), SURVEY_SHARE)
+    if base.backbone.channels:  # its series start together
+        earliest = np.full_like(earliest, earliest.max())
+    steps = cutoff - _ages(count, cutoff - int(np.median(earliest)), task.horizon, task.season)[::-1]
+    series, place = np.nonzero(steps >= earliest[:, None])
+    if len(steps) <= usual or not len(series):
+        return None
+    replayed = np.sum(steps >= cutoff - WARMUP_SHARE * np.median(lengths)).clip(2, usual)
+    late = place >= len(steps) - replayed
+    survey, replay = (blank.asking(series[rows], steps[place[rows]]) for rows in (~late, late))
+    return Warmup(survey, replay, base)
+
+
+def _ages(count: int, span: int, horizon: int, season: int) -> np.ndarray:
+    """Up to ``count`` distances back from the first forecast, ascending and at most ``span``.
+
+    Forecasts tend to recur at one time of day or week, and a base's errors depend on that time. So half of
+    the windows lie at the phases that whole horizons lead to, and the others visit every phase.
+    """
+    if count >= span:
+        return np.arange(1, span + 1)
+    aligned = math.gcd(horizon, season)
+    stride = int(np.clip(span / ((1 - ALIGNED_SHARE) * count), 1, max(aligned, horizon // 2)))
+    stride = aligned * max(1, stride // aligned)
+    in_phase = np.arange(stride, span + 1, stride)[: int(ALIGNED_SHARE * count)]
+    stride = int(np.clip(span / (count - len(in_phase) + 1), 1, max(aligned, horizon // 2)))
+    while math.gcd(stride, season) > 1:
+        stride -= 1
+    others = np.setdiff1d(np.arange(stride, span + 1, stride), in_phase)
+    return np.union1d(in_phase, others[: count - len(in_phase)])

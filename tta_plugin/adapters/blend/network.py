@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from ...arrays import DECILES, NEVER, interpolate
+from ...arrays import DECILES, NEVER
 from ...state import State
+from ..deciles import at_levels, scored_loss
 from ..protocol import Adapter, Proposal, require_positive
 from ..weights import Arrays, uniform
 from ..windows import Task, Windows
@@ -49,8 +50,6 @@ SCARCE_NOISE = 0.15
 """With so few steps of history in all, this decay and noise on the inputs are added; with more, less."""
 CLEAR_STRUCTURE = 0.04
 """A history with this much earns the whole head start. On a random walk the network can only do harm."""
-SMOOTHING = 0.012
-"""The pinball loss is rounded off over this width. At a sharp corner, rounding errors would grow."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +118,7 @@ class Network(Adapter):
         )
         found = problem.level[..., None] + problem.unit[..., None] * found
         found[lacks_covariates(windows, state["covariate_scales"][windows.slot])] = torch.nan
-        # On the logistic scale, as real tails are heavier than normal ones.
-        wanted, deciles = (found.new_tensor(each).logit() for each in (windows.task.levels, DECILES))
-        return Proposal(found[..., 0], interpolate(wanted, deciles, found[..., 1:]))
+        return Proposal(found[..., 0], at_levels(found[..., 1:], windows.task.levels))
 
     def study(self, state: State, series: Windows) -> None:
         unseen = series[state["studied"][series.slot] == NEVER]
@@ -178,7 +175,7 @@ class Network(Adapter):
             with torch.enable_grad():
                 embedding = functional.embedding(index[rows], weights["embedding"])
                 batch = torch.cat([functional.embedding(rows, inputs) + noise, embedding], 2)
-                losses = _loss(target[rows, None] - _forecast(weights, batch))
+                losses = scored_loss(target[rows, None] - _forecast(weights, batch))
                 (losses * emphasis[rows]).mean(1).sum().backward()
             optimiser.step()
         state["embedding"][slots] = weights["embedding"].detach()
@@ -206,12 +203,3 @@ def _forecast(weights: Arrays, inputs: Tensor) -> Tensor:
     # The gate multiplies all of it, as measured from zero: by 0 for a closure, or by up to 1.37.
     height = HEIGHT_UNIT * inputs[..., :1]
     return (found + height) * (gate + 1).sigmoid() * (1 + 1 / math.e) - height
-
-
-def _loss(miss: Tensor) -> Tensor:
-    """Of ``(..., 1 + deciles)`` actuals minus forecasts."""
-    pinball = miss.new_tensor(DECILES) * miss[..., 1:] + functional.softplus(
-        -miss[..., 1:], beta=1 / SMOOTHING
-    )
-    of_mean = (miss[..., 0].square() + 9).sqrt()  # squared error that turns linear for wild values
-    return pinball.mean(-1) + 0.2 * of_mean

@@ -98,6 +98,9 @@ class CoRe(MaturedTraining):
     def rows_per_pass(self, task: Task) -> int:
         return self.inner.rows_per_pass(task)
 
+    def input_cost(self, task: Task) -> int:
+        return self.inner.input_cost(task)
+
     def forget(self, state: State, peers: Tensor, channel: Tensor) -> None:
         forget_channels(state, peers, channel)
 

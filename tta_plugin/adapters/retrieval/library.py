@@ -52,9 +52,15 @@ class Retriever(Adapter):
         origin |= {"begun": windows.cutoff - windows.length + 1, "phase": windows.phase}
         append(state, "library", self.capacity, columns | origin)
 
-    def search(self, state: State, windows: Windows, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """``(rows, count)``: the nearest legal records' distances, infinite if too few, and their places."""
-        scores, found = nearest(keys, held(state, "library", "key"), count, self.legal(state, windows))
+    def search(
+        self, state: State, windows: Windows, keys: Tensor, count: int, part: slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """``(rows, count)``: the nearest legal records' distances, infinite if too few, and their places.
+
+        Only this ``part`` of the keys' columns is compared.
+        """
+        records = held(state, "library", "key")[:, part]
+        scores, found = nearest(keys[:, part], records, count, self.legal(state, windows))
         return (2 - 2 * scores).clamp(min=0).sqrt(), found
 
     def legal(self, state: State, windows: Windows) -> Legal:
@@ -122,7 +128,7 @@ def blocks(queries: Tensor, records: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def nearest(queries: Tensor, records: Tensor, count: int, legal: Legal) -> tuple[Tensor, Tensor]:
-    """Each query's largest inner products with legal records, in train_steping order, and those records."""
+    """Each query's largest inner products with legal records, in descending order, and those records."""
     best = queries.new_full((len(queries), count), -torch.inf)
     found = torch.zeros_like(best, dtype=torch.long)
     for query, record in blocks(queries, records):

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...arrays import DECILES
+
 FEATURES = 30
+FEWEST_FOR_DECILES = 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Neighbours:
     @property
     def correction(self) -> Tensor:
         return self.size * self.consensus
+
+    def deciles(self) -> Tensor:
+        """``(rows, horizon, 9)``: those of the kept residuals in scaled units; NaN if there are too few."""
+        valid = self.aligned.where(self.kept[..., None], torch.nan)
+        deciles = valid.nanquantile(valid.new_tensor(DECILES), 1).movedim(0, 2) * self.size[..., None]
+        return deciles.where(((~valid.isnan()).sum(1) >= FEWEST_FOR_DECILES)[..., None], torch.nan)
 
     def features(self) -> Tensor:
         """``(rows, FEATURES)``. The first 26 are the paper's; the four of agreement are ours."""

@@ -21,6 +21,8 @@ DEPTHS = (2, 3, 4)
 LEARNING_RATE = 0.05
 ACCEPT_ALL = 0.0
 REJECT_ALL = 2.0
+CAUTION = 5.0
+"""After a warm-up, rejecting must save this many standard errors: the guard already tempers mild losses."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,14 @@ def train_if_due(state: State, least: int, task: Task) -> None:
             held(state, "examples", name).roll(-added, 0).cpu().numpy()
             for name in ("features", "gain", "cutoff")
         )
-        state["gate"] = _as_bytes(train(features, gain, cutoff, task.horizon)).to(state["gate"].device)
+        gate = train(features, gain, cutoff, task.horizon, CAUTION * task.warms_up)
+        state["gate"] = _as_bytes(gate).to(state["gate"].device)
         state["trained_at"].fill_(added)
 
 
-def train(features: np.ndarray, gain: np.ndarray, cutoff: np.ndarray, horizon: int) -> Gate:
+def train(
+    features: np.ndarray, gain: np.ndarray, cutoff: np.ndarray, horizon: int, caution: float = 0.0
+) -> Gate:
     """Fit on the first 60%, choose the depth on the next 20%, and the threshold on the rest."""
     xgboost = _xgboost()
     fit, select, calibrate = np.split(np.arange(len(gain)), [int(0.6 * len(gain)), int(0.8 * len(gain))])
@@ -105,7 +110,7 @@ def train(features: np.ndarray, gain: np.ndarray, cutoff: np.ndarray, horizon: i
     )
     helps = gain > 0
     if not len(select) or len(set(helps[fit])) < 2:
-        return Gate("", ACCEPT_ALL if gain.sum() > 0 else REJECT_ALL)
+        return Gate("", ACCEPT_ALL if _saving(gain, caution) < 0 else REJECT_ALL)
 
     def log_loss(booster: Any) -> float:
         probability = booster.inplace_predict(features[select])
@@ -118,8 +123,13 @@ def train(features: np.ndarray, gain: np.ndarray, cutoff: np.ndarray, horizon: i
     )
     probability = booster.inplace_predict(features[calibrate])
     thresholds = [ACCEPT_ALL, *np.arange(5, 96, 2) / 100, REJECT_ALL]
-    threshold = max(thresholds, key=lambda least: gain[calibrate][probability >= least].sum())
+    threshold = max(thresholds, key=lambda least: _saving(gain[calibrate][probability < least], caution))
     return Gate(booster.save_raw("json").decode(), float(threshold))
+
+
+def _saving(rejected: np.ndarray, caution: float) -> float:
+    """What rejecting corrections with these gains saves, less so many standard errors."""
+    return float(-rejected.sum() - caution * np.linalg.norm(rejected))
 
 
 def _as_bytes(gate: Gate | str) -> Tensor:
