@@ -134,6 +134,14 @@ def test_the_gate_learns_where_a_correction_helps():
     assert not race_gate.train(features, -np.ones(600), np.arange(600), H).accepts(torch.zeros(2, 30)).any()
 
 
+def test_a_cautious_gate_rejects_only_clear_losses():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(600, FEATURES)).astype("float32")
+    for gain, share in ((random.normal(-0.05, size=600), 1.0), (np.sign(features[:, 4]), 0.5)):
+        gate = race_gate.train(features, gain, np.arange(600), H, race_gate.CAUTION)
+        assert gate.accepts(torch.tensor(features)).float().mean() == pytest.approx(share, abs=0.05)
+
+
 def test_a_gate_is_saved_and_serves_another_base(tmp_path):
     with pytest.raises(ValueError, match="no gate yet"):
         _ = fitted(RACE(least_evidence=5000)).gate

@@ -1,4 +1,4 @@
-"""What DBCM, TAFAS, PETSA and DynaTTA share: a module on each side of the base, and when it is trained."""
+"""What DBCM, TAFAS, PETSA and DynaTTA share: a module on each side of the base, and a schedule."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -27,9 +27,10 @@ class Calibrator(Trained):
     sides
         Where no gradient reaches the base's input, the output side is used whatever is asked.
     learning_rate, weight_decay, initial_gain
-        Adam's settings, and the start of each series' gain.
+        Adam's settings, and the start of each series' gain. Rehearsal derives its own from them.
     batch_steps
-        A fixed period between updates. By default it is the context's dominant period (PAAS).
+        This and the next two apply with ``warmup=0``. A fixed period between updates.
+        By default it is the context's dominant period (PAAS).
     max_windows
         The most cutoffs that one update trains on, evenly spread over its batch. ``None`` is all.
     base_stride

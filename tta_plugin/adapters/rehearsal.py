@@ -6,6 +6,7 @@ back, stops falling. Between trainings, a *refresh* takes a few steps as new act
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from .weights import Arrays
 from .windows import AnyWindows, Feedback, Windows
 
 FEWEST_CUTOFFS = 3
+"""Two to train on, and one to hold back."""
 HELD_BACK = 0.2
 MOST_CHECKED_ROWS = 256
 """A training holds back this share of the windows. Its checks send about so many through the base."""
@@ -85,38 +87,39 @@ def rehearse(learner: Learner, state: State, past: Feedback) -> None:
 
 
 def _train(learner: Learner, state: State, past: Feedback) -> Feedback:
-    """First without the base, then through it if that is affordable. Returns what it trained on."""
-    task = past.task
+    """Train from the initial weights. Returns the windows that were not held back."""
+    earlier, held_back = _split(past)
+    trainer = partial(Trainer, learner, state, earlier)
     initial = learner.initial()
     for name, array in initial.items():
         state[name][...] = array.to(past.frozen.device)
     state["kept.has_quantiles"].fill_(bool(past.spread.any()))
-    earlier, held_back = _split(past)
-    untrained = Trainer(learner, state, earlier, WITHOUT_BASE, held_back).losses(held_back)
+    untrained = trainer(WITHOUT_BASE, held_back).losses(held_back)
     for name in initial:
         if name.endswith("gain"):
             state[name].clamp_(min=GAIN)
 
+    # First the output side, which needs no pass through the base.
     group = int(torch.bincount(past.group).max())
-    most = min(MOST_WORK // task.horizon**2, MOST_PASSES * len(earlier) // max(WITHOUT_BASE.rows, group))
-    most = max(FEWEST_STEPS, min(WITHOUT_BASE.steps, most))
-    steps = Trainer(learner, state, earlier, WITHOUT_BASE, held_back).train(most)
+    passes = MOST_PASSES * len(earlier) // max(WITHOUT_BASE.rows, group)
+    most = max(FEWEST_STEPS, min(WITHOUT_BASE.steps, passes, MOST_WORK // past.task.horizon**2))
+    stage = WITHOUT_BASE
+    steps = trainer(stage, held_back).train(most)
     steps = max(steps, most // 4, FEWEST_STEPS)  # refreshes go on, in case errors appear later
 
+    # Then both sides, if the base is cheap enough.
     step_cost = learner.base_cost * max(THROUGH_BASE.rows, group)
     affordable = BASE_POINTS // step_cost if step_cost else 0
-    base_steps = 0
     if affordable >= FEWEST_BASE_STEPS:
         checked = held_back[held_back.group % math.ceil(len(held_back) / MOST_CHECKED_ROWS) == 0]
-        trainer = Trainer(learner, state, earlier, THROUGH_BASE, checked)
-        base_steps = trainer.train(min(most, affordable, THROUGH_BASE.steps))
+        if useful := trainer(THROUGH_BASE, checked).train(min(most, affordable, THROUGH_BASE.steps)):
+            stage = THROUGH_BASE
+            steps = useful
 
-    trained = Trainer(
-        learner, state, earlier, THROUGH_BASE if base_steps else WITHOUT_BASE, held_back
-    ).losses(held_back)
-    state["kept.steps"].fill_(base_steps or steps)
-    state["kept.through_base"].fill_(base_steps > 0)
-    state["kept.significance"].fill_(_significance(untrained - trained, held_back))
+    gains = untrained - trainer(stage, held_back).losses(held_back)
+    state["kept.significance"].fill_(_significance(gains, held_back))
+    state["kept.steps"].fill_(steps)
+    state["kept.through_base"].fill_(stage.through_base)
     state["kept.growth"].zero_()
     state["kept.rehearsed_to"].fill_(NEVER)
     return earlier

@@ -22,7 +22,6 @@ WARMUP_SHARE = 0.25
 SURVEY_CONTEXT = 256
 SURVEY_SHARE = 1 / 3
 """A survey goes back until the base would be shown only so many steps, or this share of a short history."""
-ALIGNED_SHARE = 0.5
 
 
 class Warmup(NamedTuple):
@@ -85,9 +84,7 @@ def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, 
     horizon = stream.task.horizon
     earliest = _earliest(first, cutoff, stream.task.context_length)
     wanted = stream.settings.warmup
-    windows = (
-        _affordable(stream, cutoff - first + 1, WARMUP_POINTS, WARMUP_WINDOWS) if wanted == "auto" else wanted
-    )
+    windows = _affordable(stream, cutoff - first + 1) if wanted == "auto" else wanted
     span = min(max(WARMUP_HORIZONS * horizon, 4 * windows), float(np.median(cutoff - earliest)))
     if wanted == "auto":
         span = min(span, windows * horizon, WARMUP_SHARE * float(np.median(cutoff - first)))
@@ -96,7 +93,9 @@ def _range(stream: Stream, first: np.ndarray, cutoff: int) -> tuple[np.ndarray, 
     return np.maximum(earliest, cutoff - windows * stride), stride
 
 
-def _affordable(stream: Stream, lengths: np.ndarray, points: int, limits: tuple[int, int]) -> int:
+def _affordable(
+    stream: Stream, lengths: np.ndarray, points: int = WARMUP_POINTS, limits: tuple[int, int] = WARMUP_WINDOWS
+) -> int:
     """How many windows these ``points`` buy for each of the series with these lengths, within ``limits``."""
     length = np.minimum(lengths, stream.task.context_length).mean()
     windows = int(np.clip(points // (len(lengths) * stream.task.cost(math.ceil(length))), *limits))
@@ -111,7 +110,7 @@ def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, b
     if not points or stream.settings.warmup != "auto":
         return None
     lengths = cutoff - first + 1
-    usual = _affordable(stream, lengths, WARMUP_POINTS, WARMUP_WINDOWS)
+    usual = _affordable(stream, lengths)
     count = _affordable(stream, lengths, points, (0, capacity_for(task.horizon) // len(first)))
     if count <= usual:
         return None
@@ -122,6 +121,7 @@ def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, b
     series, place = np.nonzero(steps >= earliest[:, None])
     if len(steps) <= usual or not len(series):
         return None
+    # The replay takes the usual number of the latest cutoffs, and the survey all before them.
     replayed = np.sum(steps >= cutoff - WARMUP_SHARE * np.median(lengths)).clip(2, usual)
     late = place >= len(steps) - replayed
     survey, replay = (blank.asking(series[rows], steps[place[rows]]) for rows in (~late, late))
@@ -136,12 +136,15 @@ def _ages(count: int, span: int, horizon: int, season: int) -> np.ndarray:
     """
     if count >= span:
         return np.arange(1, span + 1)
-    aligned = math.gcd(horizon, season)
-    stride = int(np.clip(span / ((1 - ALIGNED_SHARE) * count), 1, max(aligned, horizon // 2)))
-    stride = aligned * max(1, stride // aligned)
-    in_phase = np.arange(stride, span + 1, stride)[: int(ALIGNED_SHARE * count)]
-    stride = int(np.clip(span / (count - len(in_phase) + 1), 1, max(aligned, horizon // 2)))
+    phase = math.gcd(horizon, season)
+    longest = max(phase, horizon // 2)
+    stride = min(longest, 2 * span // count)
+    stride = phase * max(1, stride // phase)
+    in_phase = np.arange(stride, span + 1, stride)[: count // 2]
+
+    remaining = count - len(in_phase)
+    stride = max(1, min(longest, span // (remaining + 1)))
     while math.gcd(stride, season) > 1:
         stride -= 1
-    others = np.setdiff1d(np.arange(stride, span + 1, stride), in_phase)
-    return np.union1d(in_phase, others[: count - len(in_phase)])
+    others = np.setdiff1d(np.arange(stride, span + 1, stride), in_phase)[:remaining]
+    return np.union1d(in_phase, others)

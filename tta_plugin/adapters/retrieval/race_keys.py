@@ -41,7 +41,7 @@ def residual_unit(windows: Windows, size: Tensor) -> Tensor:
     """``(rows, 1)``, in scaled units. For a base with no interval it is the series' deviation."""
     if not windows.task.warms_up:
         return size
-    width = windows.spread.mean((2, 3))[:, None]
+    width = windows.spread.mean((1, 2))[:, None]
     return (width + 0.02).where(width > 0, 1.0)
 
 
