@@ -138,7 +138,7 @@ def _split(past: Feedback) -> tuple[Feedback, Feedback]:
 def _significance(gains: Tensor, windows: Feedback) -> Tensor:
     """The t-statistic of the windows' mean gain. Those that overlap or share a group count for less."""
     horizon = windows.task.horizon
-    worth = (windows.gap / horizon).clamp(max=1) * windows.informative
+    worth = windows.worth * windows.informative
     shares = worth / worth.sum()
     mean = shares @ gains
     deviation = (shares @ (gains - mean).square()).sqrt()

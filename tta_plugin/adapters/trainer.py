@@ -159,13 +159,11 @@ class Trainer:
             optimiser.zero_grad()
             with torch.enable_grad():
                 loss = self._loss(self._draw(recency))
-                if (
-                    loss.requires_grad
-                ):  # an adapter with only an input side has nothing to train without the base
+                # An adapter with only an input side has nothing to train without the base.
+                if loss.requires_grad:
                     loss.backward(inputs=weights)
-            if torch.nn.utils.get_total_norm(
-                [each.grad for each in weights if each.grad is not None]
-            ).isfinite():
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            if torch.nn.utils.get_total_norm(gradients).isfinite():
                 optimiser.step()
             yield step + 1
 

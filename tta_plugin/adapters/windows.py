@@ -331,6 +331,11 @@ class Feedback(Windows):
         """``(rows,)``: whether anything is revealed."""
         return any_in_row(self.revealed)
 
+    @property
+    def worth(self) -> Tensor:
+        """``(rows,)``: 1 for a window whose targets are its own, and less if they overlap the last one's."""
+        return (self.gap / self.task.horizon).clamp(max=1)
+
     def errors(self, forecast: Tensor) -> Tensor:
         """``(rows, horizon)``: a forecast minus the actuals; 0 where they are not revealed."""
         return (forecast - self.frozen - self.residual) * self.revealed

@@ -188,7 +188,7 @@ class Combiner:
     ) -> None:
         """From windows with these ``rows`` of the ``notes``. A large panel is read in parts.
 
-        ``earned`` has each expert's share of its head start.
+        ``earned`` has each expert's ``Adapter.earned``.
         """
         with torch.inference_mode():  # a quarter less time for each of many small operations
             slots = feedback.slot.unique()

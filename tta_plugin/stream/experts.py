@@ -113,9 +113,8 @@ class Expert:
     def period(self, windows: Windows) -> int:
         if isinstance(self.pending, RememberedForecasts):  # a call with little news costs little
             return max(4, windows.task.horizon // 4)
-        return min(
-            self.adapter.period(self.own(windows)), self.store.history.length
-        )  # no window can wait longer
+        wanted = self.adapter.period(self.own(windows))
+        return min(wanted, self.store.history.length)  # no window can wait longer
 
     def learn(self) -> None:
         if isinstance(self.pending, RememberedForecasts):

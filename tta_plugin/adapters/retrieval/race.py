@@ -78,8 +78,9 @@ class RACE(Retriever):
     def earned(self, state: State) -> Tensor | float:
         if "record" not in state:
             return 0.0
-        gained, lost, windows = state["record"]
-        return (gained / lost.clamp(min=1e-6) * windows / (windows + DOUBT) / CLEAR_GAIN).clamp(0, 1)
+        gained, base_error, windows = state["record"]
+        believed_gain = gained / base_error.clamp(min=1e-6) * windows / (windows + DOUBT)
+        return (believed_gain / CLEAR_GAIN).clamp(0, 1)
 
     def propose(self, state: State, windows: Windows) -> Proposal:
         if not len(held(state, "library", "key")):
@@ -169,7 +170,7 @@ class RACE(Retriever):
             unit = residual_unit(batch, found.size)
             before = (batch.residual / unit).abs().mean(1)
             after = (batch.errors(batch.frozen + found.correction / 2) / unit).abs().mean(1)
-            worth = (batch.gap / batch.task.horizon).clamp(max=1) * found.kept.any(1)
+            worth = batch.worth * found.kept.any(1)
             sums = torch.stack([before - after, before, torch.ones_like(before)], 1)
             sums[:, :2] /= (torch.maximum(before, after)[:, None] / 3).clamp(min=1)  # no window decides alone
             fading = 0.5 ** ((worth.sum() - worth.cumsum(0)) / RECORD_HALF_LIFE)

@@ -34,15 +34,20 @@ class Neighbours:
     def correction(self) -> Tensor:
         return self.size * self.consensus
 
+    @property
+    def valid(self) -> Tensor:
+        """``aligned``, with NaN for the neighbours that were screened out."""
+        return self.aligned.where(self.kept[..., None], torch.nan)
+
     def deciles(self) -> Tensor:
         """``(rows, horizon, 9)``: those of the kept residuals in scaled units; NaN if there are too few."""
-        valid = self.aligned.where(self.kept[..., None], torch.nan)
+        valid = self.valid
         deciles = valid.nanquantile(valid.new_tensor(DECILES), 1).movedim(0, 2) * self.size[..., None]
         return deciles.where(((~valid.isnan()).sum(1) >= FEWEST_FOR_DECILES)[..., None], torch.nan)
 
     def features(self) -> Tensor:
         """``(rows, FEATURES)``. The first 26 are the paper's; the four of agreement are ours."""
-        valid = self.aligned.where(self.kept[..., None], torch.nan)
+        valid = self.valid
         delta = self.consensus
         entries = valid.flatten(1)
         spread = _deviation(valid, 2)
