@@ -19,7 +19,7 @@ test: .venv/unpinned
 	$(INSTALL) --editable ".[$*]"
 	touch $@
 
-# uni2ts pins an old torch, and Toto asks for Python 3.12. The tests run both without those demands.
+# uni2ts and granite-tsfm pin an old torch, and Toto asks for Python 3.12. The tests run them without those demands.
 .venv/unpinned: .venv/dev
-	$(INSTALL) --no-deps --ignore-requires-python uni2ts toto-2 dd-unit-scaling
+	$(INSTALL) --no-deps --ignore-requires-python uni2ts granite-tsfm toto-2 dd-unit-scaling
 	touch $@

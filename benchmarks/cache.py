@@ -16,7 +16,7 @@ FOLDER = Path(os.environ.get("TTA_PLUGIN_CACHE", Path.home() / ".cache" / "tta_p
 
 
 class Cached(Backbone):
-    """A quantile backbone that computes the forecast of each context once."""
+    """A quantile backbone that computes the forecast of each context once. Its mean is its median."""
 
     def __init__(self, backbone: Backbone, name: str, bfloat16: bool = False) -> None:
         self.bfloat16 = bfloat16
@@ -25,6 +25,7 @@ class Cached(Backbone):
         self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
         self.fixed_context, self.two_sided = backbone.fixed_context, backbone.two_sided
         self.covariates = backbone.covariates
+        self.batch_factor = backbone.batch_factor
         FOLDER.mkdir(parents=True, exist_ok=True)
         self.store = sqlite3.connect(FOLDER / f"{name}.sqlite", timeout=600)
         self.store.execute("create table if not exists forecasts (context blob primary key, quantiles blob)")
@@ -54,9 +55,10 @@ class Cached(Backbone):
             with self.store:
                 self.store.executemany("insert or replace into forecasts values (?, ?)", new.items())
             found |= new
+        levels = self.levels or contexts.levels
         flat = np.frombuffer(b"".join(found[key] for key in keys), np.float32)
-        quantiles = torch.tensor(flat).view(-1, contexts.horizon, len(self.levels)).to(contexts.values)
-        return Forecast(quantiles[..., self.levels.index(0.5)], quantiles)
+        quantiles = torch.tensor(flat).view(-1, contexts.horizon, len(levels)).to(contexts.values)
+        return Forecast(quantiles[..., levels.index(0.5)], quantiles)
 
     @staticmethod
     def _key(window: torch.Tensor, covariates: torch.Tensor, horizon: int) -> bytes:

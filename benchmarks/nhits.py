@@ -18,9 +18,6 @@ FITS = 2
 
 def on_task(name: str, validation: bool) -> dict[str, float]:
     task = load(name, validation)
-    if task.future_covariates:  # NeuralForecast takes no missing covariates
-        known = task.df.groupby("unique_id")[task.future_covariates].ffill().fillna(0)
-        task = replace(task, df=task.df.assign(**known))
     cutoffs = task.cutoffs()
     seconds = {}
     forecasts = {}
@@ -49,6 +46,8 @@ def fitted(task: Task, cutoff: pd.Timestamp) -> Any:
 
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     df = task.df.loc[task.df["ds"] <= cutoff, ["unique_id", "ds", "y", *task.future_covariates]]
+    if task.future_covariates:  # NeuralForecast takes no missing covariates
+        df = df.assign(**df.groupby("unique_id")[task.future_covariates].ffill().fillna(0))
     df = df.assign(
         available_mask=df["y"].notna().astype(float), y=df.groupby("unique_id")["y"].ffill().fillna(0)
     )

@@ -31,7 +31,7 @@ class Task:
     def backtest(self, base: Any, adapter: str = "blend", **options: Any) -> pd.DataFrame:
         """The forecasts of the last windows, with the actuals. Those of a named base are cached."""
         reads_covariates = adapter != "none" or base not in ("chronos-bolt-tiny", "seasonal-naive")
-        if base in bases.PRETRAINED:
+        if isinstance(base, str) and base in bases.PRETRAINED:
             base = bases.pretrained(base, bfloat16=base == "chronos-2")
         arguments = {
             "prediction_length": self.horizon,

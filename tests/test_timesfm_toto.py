@@ -14,9 +14,9 @@ from .helpers import START, randomised
 
 @pytest.fixture(scope="module")
 def timesfm():
-    from tta_plugin.backbones import _load
+    from tta_plugin.backbones import load
 
-    return _load("google/timesfm-2.5-200m-pytorch")
+    return load("google/timesfm-2.5-200m-pytorch")
 
 
 def timesfm_forecast(trial):

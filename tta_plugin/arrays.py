@@ -93,6 +93,13 @@ def copied(array: Tensor) -> Tensor:
     )
 
 
+def converted(values: Tensor, like: Tensor) -> Tensor:
+    """With the other's type and device. The type changes on the CPU, as Apple's GPUs have no float64."""
+    if values.device.type == "cpu":
+        return values.to(like.dtype).to(like.device)
+    return values.to(like.device).to(like.dtype)
+
+
 def known_mean(values: Tensor, dim: int) -> Tensor:
     """``nanmean`` with ``keepdim``, in a quarter of the time."""
     return values.nansum(dim, True).div_(values.clamp(1, 1).nansum(dim, True))

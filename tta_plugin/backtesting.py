@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,15 @@ from tqdm.auto import tqdm
 from .adapters import AdapterChoice
 from .backbones import Contexts
 from .backbones.seasonal import repeat_season
-from .combine.chain import Status
+from .combine.chain import Status, quantiles_of
 from .config import require_count
 from .data.panel import Panel
 from .data.reader import Source
+from .diagnostics.live import weights_table
 from .diagnostics.result import BacktestResult
 from .diagnostics.scoreboard import Scoreboard, Truth
-from .diagnostics.summary import ADAPTED, BASE, NAIVE
 from .predictor import TTAPredictor
+from .scores import ADAPTED, AVERAGE, BASE, FORECASTS, NAIVE
 from .stream import loop
 from .stream.metered import Metered
 from .stream.output import AdaptedForecast, Answers, collect, in_large_parts
@@ -64,7 +65,7 @@ def backtest(
     for name, count in (("n_windows", n_windows), ("step", step)):
         if count is not None:
             require_count(name, count)
-    rivals = {name: predictor.copy(choice) for name, choice in _named(compare).items()}
+    rivals = {name: predictor.copy(choice) for name, choice in _named(compare, predictor.bases).items()}
     predictor = predictor.copy()
     source = predictor.read(data)
     with predictor.transaction(source) as (stream, whole):
@@ -74,9 +75,14 @@ def backtest(
         hidden = None if progress is None else not progress
         with (
             _Progress(total, int(panel.requests.cutoff.min()), hidden) as bar,
-            closing(Metered(stream.base, bool(rivals), bar.forecast)) as base,
+            ExitStack() as files,
         ):
-            runs = _Runs(stream, panel, base, bar)
+            metered = {
+                name: files.enter_context(closing(Metered(runner, bool(rivals))))
+                for name, runner in stream.bases.runners.items()
+            }
+            next(iter(metered.values())).progress = bar.forecast
+            runs = _Runs(stream, panel, metered, bar)
             runs.run(ADAPTED, stream, keep_forecasts)
             for name, rival in rivals.items():
                 with rival.transaction(source, stream.task.horizon, commit=False) as (other, _):
@@ -104,20 +110,27 @@ class _Progress(tqdm):
 class _Runs:
     """Scores each stream's forecasts of one panel; with the first, also the base and the control."""
 
-    def __init__(self, stream: Stream, panel: Panel, base: Metered, bar: _Progress) -> None:
+    def __init__(self, stream: Stream, panel: Panel, metered: Mapping[str, Metered], bar: _Progress) -> None:
         self.stream = stream
         self.panel = panel
-        self.base = base
+        self.metered = metered
+        self.bases = stream.bases.changed(lambda name, _: metered[name])
+        self.alone = (*self.bases.several, AVERAGE) if self.bases.several else ()
+        self.failures = np.zeros(len(self.bases.several), np.int64)
         self.bar = bar
         self.truth = Truth(panel, stream.store.grid.metric_season)
         self.horizon = stream.task.horizon
-        self.boards = {name: self._board() for name in (BASE, NAIVE)}
+        self.boards = {name: self._board() for name in (BASE, *self.alone, NAIVE)}
         self.kept: dict[str, np.ndarray] = {}
         self.seconds: dict[str, float] = {}
         self.last_windows: dict[str, np.ndarray] = {}
         self.statuses = np.zeros(len(Status), np.int64)
         self.steps, self.moment = np.unique(panel.requests.cutoff, return_inverse=True)
-        self.shares = np.zeros((len(self.steps), len(stream.settings.adapters)))
+        self.shares = np.zeros((len(self.steps), len(stream.combiner.experts)))
+
+    @property
+    def base_seconds(self) -> float:
+        return sum(runner.seconds for runner in self.metered.values())
 
     def run(self, name: str, stream: Stream, keep: bool = False) -> None:
         scored = self._scored(name, stream)
@@ -128,9 +141,9 @@ class _Runs:
 
     def _scored(self, name: str, stream: Stream) -> Answers:
         board = self.boards[name] = self._board()
-        self.seconds[name] = self.base.seconds
+        self.seconds[name] = self.base_seconds
         began = time.perf_counter()
-        for rows, forecast in in_large_parts(loop.forecast(stream, self.panel, self.base)):
+        for rows, forecast in in_large_parts(loop.forecast(stream, self.panel, self.bases)):
             self.seconds[name] += time.perf_counter() - began
             actual = stream.store.tensor(self.truth.around(rows, 1, self.horizon))
             actual[forecast.status == Status.BASE_FAILED] = torch.nan
@@ -140,7 +153,7 @@ class _Runs:
             self.bar.scored(len(rows))
             yield rows, forecast
             began = time.perf_counter()
-        self.seconds[name] -= self.base.seconds
+        self.seconds[name] -= self.base_seconds
 
     def result(self, predictor: TTAPredictor, source: Source) -> BacktestResult:
         panel = self.panel
@@ -157,10 +170,11 @@ class _Runs:
         return BacktestResult(
             predictor,
             forecasts,
-            pd.Series({BASE: self.base.seconds} | self.seconds),
+            pd.Series({BASE: self.base_seconds} | self.seconds),
             pd.Series(self.statuses, [status.label for status in Status]),
-            pd.DataFrame(np.c_[shares, 1 - shares.sum(1)], cutoffs, [*self.stream.combiner.experts, BASE]),
-            {name: self.boards[name] for name in (BASE, *self.seconds, NAIVE)},
+            weights_table(self.stream, shares).set_axis(cutoffs),
+            pd.Series(self.failures, self.bases.several),
+            {name: self.boards[name] for name in (BASE, *self.seconds, *self.alone, NAIVE)},
             cutoffs,
             self.moment,
             int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
@@ -175,6 +189,12 @@ class _Runs:
         stream = self.stream
         season = self.stream.task.season
         self.boards[BASE].add(rows, forecast.base_mean, forecast.base_quantiles, actual)
+        if forecast.lineup is not None:
+            for name, each in zip(
+                (AVERAGE, *self.bases.several), forecast.lineup.average_and_each(), strict=True
+            ):
+                self.boards[name].add(rows, each.mean, quantiles_of(each), actual)
+            self.failures += forecast.lineup.failed.sum(0).cpu().numpy()
         past = stream.store.tensor(self.truth.around(rows, 1 - season, 0))
         if past.isnan().any():
             past = stream.store.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
@@ -208,7 +228,9 @@ class _Runs:
                 self.last_windows[name][series[rows[last]]] = column
 
 
-def _named(choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice]) -> Mapping[str, AdapterChoice]:
+def _named(
+    choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice], bases: Sequence[str]
+) -> Mapping[str, AdapterChoice]:
     if not isinstance(choices, Mapping):
         listed = [choices] if isinstance(choices, str) else choices
         choices = {choice if isinstance(choice, str) else type(choice).__name__: choice for choice in listed}
@@ -216,7 +238,7 @@ def _named(choices: Sequence[AdapterChoice] | Mapping[str, AdapterChoice]) -> Ma
             raise ValueError(
                 "Two compared adapters have one name: pass compare as a dict of names and adapters."
             )
-    if taken := {BASE, ADAPTED, NAIVE} & set(choices):
+    if taken := {*FORECASTS, *(bases if len(bases) > 1 else ())} & set(choices):
         raise ValueError(f"The name {taken.pop()!r} is taken: choose another for the compared adapter.")
     return choices
 
@@ -229,7 +251,7 @@ def _rolling(
     (first, end) = panel.span
     earliest = first
     last = end - horizon
-    recorded = step is None and stream.base.backbone.cutoffs(panel.keys, source.grid) is not None
+    recorded = step is None and stream.bases.recorded(panel, source.grid, first, last) is not None
     step = step or horizon
     if start is not None:
         start_step, start_phase = source.grid.locate(source.layout.times(start))
@@ -240,8 +262,8 @@ def _rolling(
     elif not recorded:
         earliest = np.minimum(last, end - ((end - first + 1) * DEFAULT_SHARE).astype(np.int64))
     earliest = np.maximum(earliest, first)
-    records = stream.base.recorded(panel, source.grid, earliest, last) if recorded else None
-    panel = records or stream.base.rolling(panel, earliest, last, step)
+    records = stream.bases.recorded(panel, source.grid, earliest, last) if recorded else None
+    panel = records or stream.bases.rolling(panel, earliest, last, step)
     if n_windows is not None:
         panel = panel.some_requests(n_windows, last=start is None)
     if not len(panel.requests):

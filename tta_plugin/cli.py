@@ -26,8 +26,9 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     add = common.add_argument_group("the forecaster").add_argument
     add(
         "--base",
+        action="append",
         metavar="NAME",
-        help="a hub id such as amazon/chronos-bolt-tiny, a folder, or seasonal-naive",
+        help="a hub id such as amazon/chronos-bolt-tiny, a folder, or seasonal-naive; repeat it for several",
     )
     add("--horizon", type=int, dest="prediction_length", metavar="H", help="steps to forecast")
     add(
@@ -37,7 +38,12 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         "or none",
     )
     add("--context-length", type=int, metavar="N", help="steps that the base is shown")
-    add("--model", metavar="NAME", help="one of several models in a NeuralForecast folder")
+    add(
+        "--model",
+        action="append",
+        metavar="NAME",
+        help="a model in a NeuralForecast folder; repeat it for several",
+    )
     add = common.add_argument_group("the data").add_argument
     add("--freq", help="such as h, 15min, D, B or MS; times that jitter then go to the nearest step")
     add("--id-column", metavar="NAME", help="of a long file, if not unique_id or item_id")

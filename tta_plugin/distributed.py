@@ -1,6 +1,8 @@
 """Replicas of the base in Ray actors. The adapters, and the passes that they make, stay here."""
 
+import copy
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,6 +29,10 @@ except ModuleNotFoundError as error:
     ) from error
 
 RETRIES = 4
+CPU = torch.device("cpu")
+
+_local_clusters: set[str] = set()
+"""The nodes of the clusters that were started here, which cannot grow."""
 
 
 class OnRay(Backbone):
@@ -52,9 +58,12 @@ class OnRay(Backbone):
         options = {"num_cpus": 1} | resources
         for name, key in (("num_cpus", "CPU"), ("num_gpus", "GPU")):
             if (needed := workers * options.get(name, 0)) > (found := ray.cluster_resources().get(key, 0)):
-                raise ValueError(f"{workers} workers need {needed} {key}s, but the cluster has {found:g}.")
+                lack = f"{workers} workers need {needed} {key}s, but the cluster has {found:g}."
+                if ray.get_runtime_context().get_node_id() in _local_clusters:
+                    raise ValueError(lack)
+                warnings.warn(f"{lack} Forecasts will wait until it has grown.", stacklevel=2)
         actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **options)(_Replica)
-        self._shipped = ray.put(self.local)  # held, so that a restarted worker finds it
+        self._shipped = ray.put(_on_cpu(self.local))  # held, so that a restarted worker finds it
         self.replicas = [actor.remote(self._shipped) for _ in range(workers)]
 
     def forecast(self, contexts: Contexts) -> Forecast:
@@ -87,13 +96,22 @@ def _connect() -> None:
     # Its API server, unused here, would query the clouds' metadata addresses even with reports off.
     with patch.object(Node, "start_api_server"):
         ray.init("local", include_dashboard=False)
+    _local_clusters.add(ray.get_runtime_context().get_node_id())
+
+
+def _on_cpu(backbone: Backbone) -> Backbone:
+    """A worker with no GPU cannot even read weights that were on one."""
+    if backbone.device != CPU:
+        backbone = copy.deepcopy(backbone)
+        backbone.move(CPU)
+    return backbone
 
 
 class _Replica:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        if backbone.module is not None and ray.get_gpu_ids():
-            backbone.module.cuda()
+        if ray.get_gpu_ids():
+            backbone.move(torch.device("cuda"))
 
     def forecast(self, contexts: Contexts) -> Forecast:
         with torch.no_grad():
@@ -105,6 +123,8 @@ class _Excerpt:
     """What the catalog holds on one batch, whose rows are its slots."""
 
     grid: Grid
+    zone: str | None
+    period_freqs: tuple[pd.DateOffset, ...]
     covariates: Covariates
     horizon: int
     own_keys: Sequence[SeriesKey]
@@ -139,6 +159,15 @@ def _detached(batch: Contexts, whole_history: bool) -> Contexts:
     static = batch.static().cpu()
     source = batch.catalog
     catalog = _Excerpt(
-        source.grid, source.covariates, batch.horizon, batch.keys, batch.times(), values, dynamic, static
+        source.grid,
+        source.zone,
+        source.period_freqs,
+        source.covariates,
+        batch.horizon,
+        batch.keys,
+        batch.times(),
+        values,
+        dynamic,
+        static,
     )
     return replace(replace(batch, **columns), catalog=catalog, _slot=torch.arange(len(batch)))

@@ -17,22 +17,25 @@ from gluonts.model.predictor import Predictor
 
 from .adapters import AdapterChoice, Gate, as_adapters, flattened
 from .arrays import DECILES
-from .backbones import Backbone, as_backbone
-from .backbones.recorded import Recorded
+from .backbones import Backbone
+from .backbones.several import handed_in, name_of, named_bases
 from .config import LONGEST_CONTEXT, LONGEST_HORIZON, Bounds, Settings, require_count
 from .data.calendar import Holidays
-from .data.covariates import Covariates
+from .data.covariates import MASK, Covariates
 from .data.frames import Columns
 from .data.grid import Grid
 from .data.panel import Panel
 from .data.placing import Duplicates
 from .data.reader import Reader, Source
-from .data.tables import is_table
+from .data.tables import to_pandas
 from .diagnostics import live, retrieval
 from .persistence import checkpoint, folder, migrations, provenance
+from .persistence.lineage import Lineage
 from .persistence.plain import from_plain, require_known, to_plain
+from .scores import FORECASTS
 from .state import transaction
 from .stream import loop
+from .stream.bases import Bases
 from .stream.output import collect
 from .stream.runner import Runner, context_for
 from .stream.store import SeriesStore
@@ -53,12 +56,16 @@ class TTAPredictor(Predictor):
     Parameters
     ----------
     base
-        A Chronos pipeline; a fitted ``NeuralForecast`` or one of its models; a Moirai, TimesFM or Toto model;
-        a GluonTS predictor; a hub id or folder; a frame of recorded forecasts, or ``"recorded"`` if all will
-        be handed in; ``"seasonal-naive"``; or a torch module or function from ``(batch, context_length,
-        channels)`` to ``(batch, prediction_length, channels)``. It sees raw units and is never changed.
+        A Chronos pipeline; a ``StatsForecast``, or a fitted ``NeuralForecast`` or ``MLForecast``; a Moirai,
+        TimesFM, TinyTimeMixer or Toto model; a GluonTS predictor; a hub id or folder; a frame of recorded
+        forecasts, or ``"recorded"`` if all will be handed in; ``"seasonal-naive"``; or a torch module or
+        function from ``(batch, context_length, channels)`` to ``(batch, prediction_length, channels)``. It
+        sees raw units and is never changed. A list of these, or a dict by name, gives several bases, which
+        the guard weighs. The first is the reference: it fills the ``base`` column, and gains are measured
+        against it.
     adapter
-        A name, an ``Adapter`` object, or a list of them. ``"none"`` gives the base's own forecast.
+        A name, an ``Adapter`` object, or a list of them. ``"none"`` gives the base's own forecast, or the
+        mix of several bases.
     prediction_length
         By default the horizon of a GluonTS test set, else the base's own. The first call fixes it.
     context_length
@@ -82,7 +89,8 @@ class TTAPredictor(Predictor):
     seed
         For the adapters' initial weights and the draws of a sampling base.
     model
-        Which model to use, if a ``NeuralForecast`` or a frame of recorded forecasts holds several.
+        Which model to use, or a list of them, if a ``NeuralForecast``, ``StatsForecast``, ``MLForecast`` or
+        frame of recorded forecasts holds several.
     output
         ``"samples"`` makes ``predict`` return the corrected paths of a sampling base.
     season_length
@@ -122,7 +130,7 @@ class TTAPredictor(Predictor):
         bounds: Bounds = "auto",
         counts: bool | Literal["auto"] = "auto",
         seed: int = 0,
-        model: str | None = None,
+        model: Names = None,
         output: Output = "quantiles",
         season_length: int | None = None,
         history_length: int = 16_384,
@@ -167,19 +175,27 @@ class TTAPredictor(Predictor):
         self.base = base
         self.output = _checked_output(output)
         columns = Columns(id_column, timestamp_column, target_column)
-        self._backbone: Backbone
-        if is_table(base) or (isinstance(base, str) and base == "recorded"):
-            self._backbone = Recorded(None if isinstance(base, str) else base, columns, model)
-        else:
-            self._backbone = as_backbone(base, model)
-        if prediction_length is not None:
-            self._backbone.require_horizon(prediction_length)
+        taken = {*FORECASTS, *(type(each).__name__ for each in self.settings.adapters)}
+        self._bases = named_bases(base, model, columns, taken)
+        backbones = [each.backbone for each in self._bases]
+        for backbone in backbones if prediction_length is not None else ():
+            backbone.require_horizon(prediction_length or 0)
         grid = None if freq is None else Grid.of(freq)
         past, future, static = (
             None if names is None else tuple(_as_list(names))
             for names in (past_covariates, future_covariates, static_covariates)
         )
-        self._reader = Reader(columns, grid, duplicates, past, future, static, self._backbone.covariates)
+        self._reader = Reader(
+            replace(columns, mask=next((each.mask_column for each in backbones if each.mask_column), None)),
+            grid,
+            duplicates,
+            past,
+            future,
+            static,
+            needed=Covariates.of_all([each.covariates for each in backbones if each.covariates is not None]),
+            takes_any=any(each.covariates is None for each in backbones),
+            trained=tuple(each.columns for each in backbones),
+        )
         self._arguments |= {
             "adapter": flattened(adapter),
             "freq": grid and grid.freq,
@@ -206,6 +222,11 @@ class TTAPredictor(Predictor):
         return [adapter.describe(self._stream.task) for adapter in self.settings.adapters]
 
     @property
+    def bases(self) -> list[str]:
+        """The names of the bases, as reports show them."""
+        return [each.name for each in self._bases]
+
+    @property
     def ids(self) -> list[Hashable]:
         """The series that it holds."""
         with self._lock:
@@ -214,7 +235,8 @@ class TTAPredictor(Predictor):
 
     def __repr__(self) -> str:
         adapters = ", ".join(self.adapters) or "none"
-        return f"TTAPredictor(base={provenance.name_of(self.base)}, adapter=[{adapters}])"
+        base = f"[{', '.join(self.bases)}]" if len(self._bases) > 1 else name_of(self._bases[0].given)
+        return f"TTAPredictor(base={base}, adapter=[{adapters}])"
 
     def predict(
         self, dataset: Iterable[Mapping[str, Any]], *, output: Output | None = None, **kwargs: Any
@@ -231,7 +253,7 @@ class TTAPredictor(Predictor):
             if not entries.entries:
                 return iter(())
             with self.transaction(entries, horizon) as (stream, panel):
-                entries.require_future(stream.store.covariates, stream.task.horizon)
+                entries.require_future(self._reader.read_by_bases(stream.store.kept), stream.task.horizon)
                 check_requests(stream, panel, needs_future=False)
                 answers = loop.forecast(stream, panel, samples=samples)
                 columns = collect(answers, len(panel.requests), self.settings, samples)
@@ -257,7 +279,8 @@ class TTAPredictor(Predictor):
         ids
             The series to forecast, if not those in ``df``.
         base_forecast
-            A long frame of forecasts made elsewhere, to be used in place of the base's.
+            A long frame of forecasts made elsewhere, to be used in place of the base's; among several bases,
+            in place of those that it has columns for.
         record
             If false, the predictor stays as it was.
 
@@ -268,20 +291,24 @@ class TTAPredictor(Predictor):
         """
         with self._lock:
             frame = self._reader.frame(df, self._store, future_df)
-            handed = horizon = None
+            handed = {}
+            horizon = None
             if base_forecast is not None:
-                model = self._arguments["model"] if isinstance(self._backbone, Recorded) else None
-                handed = Recorded(base_forecast, self._reader.columns, model)
-                horizon = self._fixed_horizon or self._backbone.prediction_length or handed.prediction_length
+                table = to_pandas(base_forecast)
+                handed = handed_in(table, self._bases, self._reader.columns_of(table))
+                own = [each.backbone.prediction_length for each in self._bases]
+                lengths = [*filter(None, own)] or [each.prediction_length or 0 for each in handed.values()]
+                horizon = self._fixed_horizon or min(lengths)
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
-                check_requests(stream, panel, handed is None, self._reader.optional(stream.store.kept))
+                check_requests(
+                    stream, panel, len(handed) < len(self._bases), self._reader.optional(stream.store.kept)
+                )
                 if unused := self._reader.unused(frame, stream.store.kept):
                     warnings.warn(
                         f"No base or adapter reads the columns {unused} of future_df.", stacklevel=2
                     )
-                base = stream.base if handed is None else stream.base.with_backbone(handed)
-                answers = loop.forecast(stream, panel, base)
+                answers = loop.forecast(stream, panel, stream.bases.with_backbones(handed))
                 columns = collect(answers, len(panel.requests), self.settings)
                 if others is not None:
                     stream.update(others)
@@ -359,8 +386,8 @@ class TTAPredictor(Predictor):
         with self._lock:
             stream = self._stream
             arrays, stream_header = ({}, {}) if stream is None else checkpoint.snapshot(stream)
-            base = provenance.describe(self.base, self._backbone, stream and stream.base.fingerprint)
-            header = {"base": base, "arguments": to_plain(self._arguments), "stream": stream_header}
+            bases = provenance.describe(self.base, self._bases, stream)
+            header = {"bases": bases, "arguments": to_plain(self._arguments), "stream": stream_header}
             place = str(Path(path).resolve())
             replaces = None if overwrite else self._revisions.get(place) or self._revisions.get(LOADED, "")
             self._revisions = self._revisions | {place: folder.write(Path(path), arrays, header, replaces)}
@@ -376,8 +403,10 @@ class TTAPredictor(Predictor):
     ) -> Self:
         """Read a saved predictor. A base that was given as a name, hub id or folder loads by itself.
 
-        With ``on_base_change="keep_history"``, a retrained base keeps the series and their past, and each
-        warms up again. Further ``arguments`` replace the saved ones of the constructor.
+        A ``base`` with more or fewer members than were saved keeps what was learned about the others. So does
+        one with a retrained member, given ``on_base_change="keep_history"``. If no member is left, that keeps
+        the series and their past, and each warms up again. Further ``arguments`` replace the saved ones of
+        the constructor.
         """
         if on_base_change not in ("error", "keep_history"):
             raise ValueError(f"on_base_change must be 'error' or 'keep_history', not {on_base_change!r}.")
@@ -389,10 +418,14 @@ class TTAPredictor(Predictor):
         )
         require_known(saved, TTAPredictor)
         kept = {name: from_plain(value) for name, value in saved.items() if name not in arguments}
-        predictor = cls(provenance.source_of(header["base"]) if base is None else base, **kept, **arguments)
-        changed = provenance.has_changed(header, predictor._backbone, refuse=on_base_change == "error")
+        entries = provenance.saved_bases(header)
+        predictor = cls(provenance.reloaded(entries) if base is None else base, **kept, **arguments)
         predictor._revisions = {LOADED: header["revision"]}
-        return predictor._restore(arrays, header["stream"], history_only=changed)
+        if not header["stream"]:
+            return predictor
+        channels = header["stream"]["channels"]
+        lineage = provenance.lineage(entries, predictor._bases, channels, refuse=on_base_change == "error")
+        return predictor._restore(arrays, header["stream"], lineage)
 
     def serialize(self, path: Path) -> None:
         self.save(path)
@@ -441,6 +474,7 @@ class TTAPredictor(Predictor):
             stream = self._start(source.grid, horizon, source.panel.channels, covariates)
         with self._changing(stream, commit):
             stream.store.kept = kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
+            stream.store.period_freqs = source.period_freqs
             check_rows(stream, source.panel, source.layout.zone)
             yield stream, source.supplied(kept, stream.task.horizon, self._reader.optional(kept))
         if commit:
@@ -464,22 +498,30 @@ class TTAPredictor(Predictor):
         return self._arguments["prediction_length"] if self._stream is None else self._stream.task.horizon
 
     def _horizon_for(self, channels: int, season: int) -> int:
-        context_length = context_for(self._backbone, self._arguments["context_length"], season)
-        horizon = self._fixed_horizon or self._backbone.own_horizon(context_length, channels)
+        own = (
+            each.backbone.own_horizon(self._context_for(each.backbone, season), channels)
+            for each in self._bases
+        )
+        horizon = self._fixed_horizon or min(filter(None, own), default=None)
         if horizon is None:
             raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
         return horizon
 
+    def _context_for(self, backbone: Backbone, season: int) -> int:
+        return context_for(backbone, self._arguments["context_length"], season, alone=len(self._bases) == 1)
+
     def _restore(
-        self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], history_only: bool = False
+        self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], lineage: Lineage | None = None
     ) -> Self:
         if not header:
             return self.reset()
         arrays, header = migrations.upgrade(arrays, header)
         covariates = Covariates(**from_plain(header["covariates"]))
-        if history_only and self._backbone.covariates is not None:  # the new base may need others
-            named = covariates.among(self._reader.named)
-            covariates = self._backbone.covariates.joined(named)
+        history_only = lineage is not None and not lineage.keeps_any
+        if history_only and not self._reader.takes_any:  # the new bases may need others
+            covariates = self._reader.needed.joined(covariates.among((*self._reader.named, MASK)))
+        elif lineage is not None and not lineage.is_unchanged:
+            covariates = covariates.joined(self._reader.needed).known_ahead(self._reader.needed.future)
         with self._lock, torch.inference_mode(False), torch.no_grad():
             stream = self._start(
                 self._reader.grid or Grid(*header["frequency"]),
@@ -488,7 +530,7 @@ class TTAPredictor(Predictor):
                 covariates,
                 None if history_only else header.get("warms_up", False),
             )
-            checkpoint.restore(stream, arrays, header, history_only)
+            checkpoint.restore(stream, arrays, header, lineage)
             self._stream = stream
         return self
 
@@ -506,9 +548,14 @@ class TTAPredictor(Predictor):
         with torch.inference_mode(False), torch.no_grad():
             horizon = horizon or self._horizon_for(channels, season)
             require_count("prediction_length", horizon, most=LONGEST_HORIZON)
-            context_length = context_for(self._backbone, self._arguments["context_length"], season)
-            base = Runner(self._backbone, horizon, context_length, self.settings.levels, channels)
-            return Stream(base, self.settings, grid, season, covariates, warms_up)
+            runners = {}
+            for each in self._bases:
+                context_length = self._context_for(each.backbone, season)
+                alone = len(self._bases) == 1
+                runners[each.name] = Runner(
+                    each.backbone, horizon, context_length, self.settings.levels, channels, alone
+                )
+            return Stream(Bases(runners), self.settings, grid, season, covariates, warms_up)
 
 
 def _presets(adapter: AdapterChoice) -> tuple[str, ...]:

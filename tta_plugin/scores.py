@@ -9,6 +9,13 @@ from torch import Tensor
 
 TERMS = ("count", "squared", "absolute", "pinball", "size", "covered", "intervals", "scalable", "scaled")
 COUNT, SQUARED = range(2)
+BASE = "base"
+ADAPTED = "adapted"
+AVERAGE = "average"
+LEADER = "leader"
+NAIVE = "seasonal naive"
+FORECASTS = (BASE, ADAPTED, AVERAGE, LEADER, NAIVE)
+"""The forecasts that reports name. No base or compared adapter may have one of these names."""
 
 
 class Sums(NamedTuple):
@@ -29,7 +36,12 @@ class Scorer:
         self.low, self.median, self.high = (levels.index(level) for level in (0.1, 0.5, 0.9))
 
     def sums(self, mean: Tensor, quantiles: Tensor, actual: Tensor, seasonal_error: Tensor) -> Sums:
-        """Leaves out where ``actual``, ``(rows, horizon)``, is NaN. ``seasonal_error`` is ``(rows,)``."""
+        """Leaves out where ``actual`` or ``mean`` is NaN.
+
+        Both are ``(rows, horizon)``, and ``seasonal_error`` is ``(rows,)``.
+        """
+        if mean.sum().isnan():
+            actual = actual.masked_fill(mean.isnan(), torch.nan)
         shares = self.shares.to(actual.device)
         levels = self.levels.to(actual.device)
         missing = actual.isnan() if actual.sum().isnan() else None

@@ -6,28 +6,27 @@ from abc import abstractmethod
 from contextlib import ExitStack
 from typing import Any
 
+import chronos
 import numpy as np
 import torch
-from chronos import (
-    BaseChronosPipeline,
-    Chronos2Pipeline,
-    Chronos3Pipeline,
-    ChronosBoltPipeline,
-    ChronosPipeline,
-)
+from chronos import BaseChronosPipeline, Chronos2Pipeline, ChronosBoltPipeline, ChronosPipeline
 from chronos.chronos2.preprocess import _target_encode
 from chronos.utils import weighted_quantile
 from torch import Tensor
 
-from ..arrays import DECILES, sum_by
+from ..arrays import DECILES, converted, sum_by
+from ..data.grid import DAY
 from . import unsupported
 from .gaps import has_begun, trimmed
-from .isolation import evaluating, seeded
+from .isolation import evaluating, seeded, true_gradients
 from .protocol import Backbone, Contexts, Forecast
 
 
-def load(name: str, config: dict[str, Any]) -> Any:
-    return BaseChronosPipeline.from_pretrained(name)
+def load(name: str, config: dict[str, Any], dtype: str | None = None, device: str | None = None) -> Any:
+    """A folder with no config of its own holds a LoRA adapter, which only Chronos-2 has."""
+    kind = BaseChronosPipeline if config else Chronos2Pipeline
+    options = {} if dtype is None else {"dtype": getattr(torch, dtype), "device_map": device}
+    return kind.from_pretrained(name, **options)
 
 
 def wrap(pipeline: Any) -> Backbone:
@@ -35,7 +34,7 @@ def wrap(pipeline: Any) -> Backbone:
         (ChronosPipeline, ChronosT5),
         (ChronosBoltPipeline, ChronosBolt),
         (Chronos2Pipeline, Chronos2),
-        (Chronos3Pipeline, Chronos3),
+        (getattr(chronos, "Chronos3Pipeline", ()), Chronos3),  # it came with version 3
     ):
         if isinstance(pipeline, kind):
             return backbone(pipeline)
@@ -63,7 +62,7 @@ class ChronosT5(_Pipeline):
         for values, seed in zip(contexts.values.detach().cpu(), contexts.seed.tolist(), strict=True):
             with evaluating(self.module), seeded(seed, self.device):
                 paths.append(self.pipeline.predict(trimmed(values[None]), contexts.horizon))
-        return Forecast.of_samples(torch.cat(paths).mT)
+        return Forecast.of_samples(torch.cat(paths).mT, contexts.values)
 
 
 class _Quantiles(_Pipeline):
@@ -95,7 +94,7 @@ class _Quantiles(_Pipeline):
             first = sizes.cumsum(0) - sizes
             rows = torch.cat([rows, _encoded_covariates(contexts[first], sizes == 1).flatten(0, 1)])
             window = torch.cat([window, window[first].repeat_interleave(count)])
-        rows = rows.to(self.device, torch.float32)
+        rows = converted(rows, torch.empty(0, dtype=torch.float32, device=self.device))
         return rows[:, :length], rows[:, length:].detach(), window.to(self.device)
 
     def _unroll(self, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
@@ -162,7 +161,7 @@ class Chronos2(_Quantiles):
 
 
 class Chronos3(Chronos2):
-    """``predict`` with its defaults, but without cross-learning, which lets windows see their future.
+    """``predict_df`` with its defaults, but without cross-learning, which lets windows see their future.
 
     The pipeline's switches are set from the unaltered history, and altered contexts are not rounded.
     """
@@ -170,28 +169,63 @@ class Chronos3(Chronos2):
     stand_in = True
 
     def _quantiles(self, contexts: Contexts) -> Tensor:
-        raw = contexts.history(contexts.values.shape[1]).to(self.device)[:, None]
+        raw = contexts.history(contexts.values.shape[1]).float().to(self.device)
         past, future, window = self._rows(contexts)
-        quantiles = self._upsampled(past, future, window)[: len(contexts)]
-        lowest = raw.nan_to_num(torch.inf).amin(-1, keepdim=True)
-        if (lowest != 0).any():
-            mirrored = -self._upsampled(-past, -future, window)[: len(contexts)].flip(1)
-            quantiles = quantiles.where(lowest == 0, (quantiles + mirrored) / 2)
+        short = self._is_short(past, future, window)
+        quantiles = self._symmetric(raw, past, future, window, short)
+        grid = contexts.catalog.grid
+        if grid.unit in ("B", "M") or (grid.unit == "ns" and grid.size >= DAY):
+            quantiles = self._with_trend(quantiles, raw, past, future, window, short)
+        lowest = raw.nan_to_num(torch.inf, torch.inf).amin(1)[:, None, None]
         quantiles = quantiles.where(lowest < 0, quantiles.clamp(min=0))
         if not contexts.altered:
-            fractions = raw.float().nan_to_num().frac().any(-1, keepdim=True)
+            fractions = raw.nan_to_num().frac().any(1)[:, None, None]
             quantiles = quantiles.where(fractions, quantiles.round())
         return quantiles.where(lowest.isfinite(), 0.0)
 
-    def _upsampled(self, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
-        """Short windows are forecast with each step repeated."""
+    def _with_trend(
+        self, quantiles: Tensor, raw: Tensor, past: Tensor, future: Tensor, window: Tensor, short: Tensor
+    ) -> Tensor:
+        """A target that trends is also forecast from its differences, and the two forecasts are averaged."""
+        from chronos.chronos3 import trend
+
+        limits = (self.pipeline.trend_min_r2, self.pipeline.trend_min_observations)
+        trending = trend.is_trending(raw.cpu(), *limits).to(self.device) & raw[:, -1].isfinite()
+        if not trending.any():
+            return quantiles
+        is_target = torch.arange(len(past), device=self.device) < len(raw)
+        raw_steps = trend.difference(raw, is_target[: len(raw)])
+        steps = self._symmetric(raw_steps, trend.difference(past, is_target), future, window, short)
+        with true_gradients(past):
+            summed = trend.cumulate(steps, past[: len(raw)], self.levels.index(0.5))
+        return quantiles.where(~trending[:, None, None], (quantiles + summed) / 2)
+
+    def _symmetric(self, raw: Tensor, past: Tensor, future: Tensor, window: Tensor, short: Tensor) -> Tensor:
+        """The targets' forecasts, averaged with their mirror images' unless their least value is 0."""
+        quantiles = self._upsampled(past, future, window, short)[: len(raw)]
+        floored = raw.nan_to_num(torch.inf).amin(1) == 0
+        if floored.all():
+            return quantiles
+        mirrored = -self._upsampled(-past, -future, window, short)[: len(raw)].flip(1)
+        return quantiles.where(floored[:, None, None], (quantiles + mirrored) / 2)
+
+    @property
+    def _longest_upsampled(self) -> int:
         pipeline = self.pipeline
-        factor = self.pipeline.upsampling_factor
-        longest = min(pipeline.upsampling_max_history, pipeline.model_context_length // factor)
-        too_long = sum_by(window, (has_begun(past).sum(1) > longest).long(), len(window))[window] > 0
-        short = ~too_long & (factor * future.shape[1] <= pipeline.model_prediction_length)
+        return min(
+            pipeline.upsampling_max_history, pipeline.model_context_length // pipeline.upsampling_factor
+        )
+
+    def _is_short(self, past: Tensor, future: Tensor, window: Tensor) -> Tensor:
+        long_rows = (has_begun(past).sum(1) > self._longest_upsampled).long()
+        fits = self.pipeline.upsampling_factor * future.shape[1] <= self.pipeline.model_prediction_length
+        return (sum_by(window, long_rows, len(window))[window] == 0) & fits
+
+    def _upsampled(self, past: Tensor, future: Tensor, window: Tensor, short: Tensor) -> Tensor:
+        """Short windows are forecast with each step repeated."""
         quantiles = past.new_empty(len(past), len(self.levels), future.shape[1])
-        for rows, times, kept in ((~short, 1, past.shape[1]), (short, factor, longest)):
+        factor = self.pipeline.upsampling_factor
+        for rows, times, kept in ((~short, 1, past.shape[1]), (short, factor, self._longest_upsampled)):
             if rows.any():
                 inputs = (part.repeat_interleave(times, 1) for part in (past[rows, -kept:], future[rows]))
                 found = self._unroll(next(inputs), next(inputs), window[rows])
@@ -200,22 +234,28 @@ class Chronos3(Chronos2):
 
 
 def _encoded_covariates(windows: Contexts, univariate: Tensor) -> Tensor:
-    """``(windows, covariates, time + horizon)``, with labels as the pipeline encodes them."""
+    """``(windows, covariates, time + horizon)``, with labels as the pipeline encodes them.
+
+    A blank is a label of its own, except before the series begins and ahead of a past covariate.
+    """
     names = windows.catalog.covariates
     length = windows.values.shape[1]
     covariates = windows.dynamic()
     labelled = [index for index, name in enumerate(names.dynamic) if name in names.categorical]
+    starts = (length - windows.lengths).tolist()
     for row, target in enumerate(windows.history(length).cpu().numpy() if labelled else ()):
+        start = starts[row]
+        shown = length - start
         for index in labelled:
-            labels = covariates[row, index].cpu().numpy()
-            found, codes = np.unique(labels, return_inverse=True)
+            stop = length if index < len(names.past) else length + windows.horizon
+            found, codes = np.unique(covariates[row, index, start:stop].cpu().numpy(), return_inverse=True)
             if univariate[row]:  # each label becomes the target's mean under it
                 owner = np.zeros_like(codes)
                 parts = _target_encode(
-                    owner[:length], codes[:length], target, 1, len(found), owner[length:], codes[length:]
+                    owner[:shown], codes[:shown], target[start:], 1, len(found), owner[shown:], codes[shown:]
                 )
                 codes = np.concatenate(parts)
-            covariates[row, index] = torch.tensor(np.where(np.isnan(labels), np.nan, codes))
+            covariates[row, index, start:stop] = torch.tensor(codes)
     return covariates
 
 

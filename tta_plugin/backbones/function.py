@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..arrays import converted
 from .gaps import fill_gaps
-from .isolation import evaluating, seeded
+from .isolation import backward_through_rnns, evaluating, seeded
 from .protocol import Backbone, Contexts, Forecast, in_parts
 
 FEW_WEIGHTS = 2**18
@@ -30,6 +31,7 @@ class FunctionBackbone(Backbone):
         self.module = owner if isinstance(owner, torch.nn.Module) else None
         self._draws_samples = False
         weights = sum(weight.numel() for weight in self.weights() if isinstance(weight, Tensor))
+        self.is_trained = weights > 0
         self.batch_factor = 8 if 0 < weights < FEW_WEIGHTS else 2
 
     def forecast(self, contexts: Contexts) -> Forecast:
@@ -40,7 +42,7 @@ class FunctionBackbone(Backbone):
         return self.prediction_length or self._call(self._probe(context_length, channels), 0).shape[-2]
 
     def has_gradient(self, context_length: int, channels: int) -> bool:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), backward_through_rnns(self.module):
             values = self._probe(context_length, channels).requires_grad_()
             try:
                 (gradient,) = torch.autograd.grad(self._call(values.clone(), 0).square().sum(), values)
@@ -53,7 +55,9 @@ class FunctionBackbone(Backbone):
         if self.weight().numel():
             return super().fingerprint(context_length, channels)
         with torch.no_grad():
-            output = self._call(self._probe(context_length, channels), 0).flatten().double().nan_to_num()
+            output = (
+                self._call(self._probe(context_length, channels), 0).flatten().cpu().double().nan_to_num()
+            )
         return [output.mean().item(), *output[:8].tolist()]
 
     def _probe(self, context_length: int, channels: int) -> Tensor:
@@ -62,20 +66,20 @@ class FunctionBackbone(Backbone):
 
     def _forecast_alike(self, contexts: Contexts) -> Forecast:
         """Windows with equally many channels; a single one if the function draws samples."""
-        values = fill_gaps(contexts.values).to(self.weight(), copy=True)
+        values = converted(fill_gaps(contexts.values), self.weight()).clone()
         batch = values.unflatten(0, (-1, int(contexts.channels[0]))).mT.contiguous()
         output = self._call(batch, int(contexts.seed[0]) if self._draws_samples else 0)
         if output.shape[-2] < contexts.horizon:
             raise ValueError(
                 f"prediction_length is {contexts.horizon}, but the base forecasts {output.shape[-2]} steps."
             )
-        output = output[..., : contexts.horizon, :].to(contexts.values)
+        output = converted(output[..., : contexts.horizon, :], contexts.values)
         if output.ndim == 3:
             return Forecast(output.mT.flatten(0, 1))
         if not self._draws_samples:
             self._draws_samples = True
             return self.forecast(contexts)
-        return Forecast.of_samples(output[0].permute(2, 1, 0))
+        return Forecast.of_samples(output[0].permute(2, 1, 0), contexts.values)
 
     def _call(self, batch: Tensor, seed: int) -> Tensor:
         with evaluating(self.module), seeded(seed, batch.device):

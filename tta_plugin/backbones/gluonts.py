@@ -1,5 +1,6 @@
 """Any GluonTS predictor, output side only."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ import torch
 from gluonts.model.forecast import QuantileForecast, SampleForecast
 from gluonts.model.predictor import Predictor
 
+from ..data.covariates import is_label_field
 from . import as_backbone, unsupported
 from .isolation import evaluating, random_state, seeded
 from .protocol import Backbone, Contexts, Forecast, in_parts
 
 
 def load(name: str, config: dict[str, Any]) -> Any:
-    return Predictor.deserialize(Path(name))
+    # Without a device, weights that were saved on a GPU are read back to one, even if there is none.
+    has_network = Path(name, "prediction-net-state.pt").exists()
+    return Predictor.deserialize(Path(name), **({"device": "auto"} if has_network else {}))
 
 
 def wrap(predictor: Any) -> Backbone:
@@ -44,12 +48,17 @@ class GluonTS(Backbone):
     def __init__(self, predictor: Any, network: torch.nn.Module | None) -> None:
         self.predictor = predictor
         self.module = network
+        self.is_trained = network is not None
         self.prediction_length = predictor.prediction_length
         self._draws_samples = False
 
     def forecast(self, contexts: Contexts) -> Forecast:
         label = contexts.window if self._draws_samples else contexts.moment
         return in_parts(contexts, label, self._forecast_together)
+
+    def move(self, device: torch.device) -> None:
+        if self.module is not None:
+            self.predictor.to(device)  # it sends its batches to a device of its own
 
     def fingerprint(self, context_length: int, channels: int) -> list[Any]:
         return [type(self.predictor).__name__, *super().fingerprint(context_length, channels)]
@@ -67,7 +76,9 @@ class GluonTS(Backbone):
             self._draws_samples |= random_state(self.device) != before
         if self._draws_samples and len(entries) > 1:
             return self.forecast(contexts)
-        return Forecast.join([_read(forecast, contexts) for forecast in forecasts])
+        sizes = contexts.window.unique_consecutive(return_counts=True)[1].tolist()
+        windows = zip(forecasts, contexts.values.cpu().split(sizes), strict=True)
+        return Forecast.join([_read(forecast, shown, contexts) for forecast, shown in windows])
 
     def _entries(self, contexts: Contexts) -> list[dict[str, Any]]:
         names = contexts.catalog.covariates
@@ -80,6 +91,8 @@ class GluonTS(Backbone):
             0  # some predictors refuse an empty series, and so the whole call
         )
         is_label = np.isin(names.static, names.categorical)
+        is_future = np.isin(names.dynamic, names.future)
+        is_code = np.array([is_label_field(name) for name in names.dynamic], bool)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].cpu().numpy()
         keys = contexts.keys
         cutoffs = contexts.times()
@@ -89,20 +102,22 @@ class GluonTS(Backbone):
         for row, size in zip((sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True):
             (id, channel) = keys[row]
             shown = slice(length - lengths[row], length)
+            past = dynamic[row, :, shown]
+            # The predictor reads its own horizon, which may be longer than ours.
+            beyond = self.predictor.prediction_length - contexts.horizon
+            future = np.pad(dynamic[row, :, shown.start :], ((0, 0), (0, beyond)), "edge")
             fields: dict[str, np.ndarray] = {
-                "past_feat_dynamic_real": dynamic[row, : len(names.past), shown],
-                "feat_dynamic_real": dynamic[row, len(names.past) :, shown.start :],
+                "past_feat_dynamic_real": past[~is_future & ~is_code],
+                "past_feat_dynamic_cat": np.nan_to_num(past[~is_future & is_code]).astype(np.int64),
+                "feat_dynamic_real": future[is_future & ~is_code],
+                "feat_dynamic_cat": np.nan_to_num(future[is_future & is_code]).astype(np.int64),
                 "feat_static_real": static[row, ~is_label],
                 "feat_static_cat": static[row, is_label].astype(np.int64),
             }
-            if missing := (self.predictor.prediction_length - contexts.horizon) * bool(names.future):
-                fields["feat_dynamic_real"] = np.pad(
-                    fields["feat_dynamic_real"], ((0, 0), (0, missing)), "edge"
-                )
             entries.append(
                 {
                     "item_id": id,
-                    "start": period(cutoffs[row]) - (lengths[row] - 1),
+                    "start": period(cutoffs[row], contexts.catalog.period_freqs) - (lengths[row] - 1),
                     "target": values[row, shown] if channel is None else values[row : row + size, shown],
                 }
                 | {name: field for name, field in fields.items() if field.size}
@@ -110,8 +125,8 @@ class GluonTS(Backbone):
         return entries
 
 
-def _read(forecast: Any, contexts: Contexts) -> Forecast:
-    """One entry's forecast, with a row per channel."""
+def _read(forecast: Any, shown: torch.Tensor, contexts: Contexts) -> Forecast:
+    """One entry's forecast, with a row per channel. ``shown`` is its context."""
 
     def rows(array: Any) -> torch.Tensor:
         """From ``(n, horizon)`` or ``(n, horizon, channels)``."""
@@ -122,6 +137,6 @@ def _read(forecast: Any, contexts: Contexts) -> Forecast:
     quantiles = rows([forecast.quantile(level) for level in contexts.levels])
     median = quantiles[..., contexts.levels.index(0.5)]
     if isinstance(forecast, SampleForecast):
-        return Forecast(median, quantiles, rows(forecast.samples))
+        return replace(Forecast.of_samples(rows(forecast.samples), shown), quantiles=quantiles)
     has_mean = "mean" in getattr(forecast, "forecast_keys", ["mean"])
     return Forecast(rows([forecast.mean])[..., 0] if has_mean else median, quantiles)

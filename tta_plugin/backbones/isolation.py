@@ -48,13 +48,15 @@ def evaluating(module: torch.nn.Module | None) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's, NumPy's and Python's global generators, and put them back afterwards."""
-    on_gpu = [device] if device.type == "cuda" else []
+    on_gpu = [device] if device.type in ("cuda", "mps") else []
     numpy_state = np.random.get_state()
     python_state = random.getstate()
-    with torch.random.fork_rng(on_gpu):
+    with torch.random.fork_rng(on_gpu, device_type=device.type if on_gpu else "cuda"):
         torch.default_generator.manual_seed(seed)
-        for gpu in on_gpu:
-            torch.cuda.default_generators[gpu.index or 0].manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
         np.random.seed(seed % 2**32)
         random.seed(seed)
         try:
@@ -66,9 +68,23 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def random_state(device: torch.device) -> tuple[Any, ...]:
     """A value that changes whenever a global generator is drawn from."""
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    states = [torch.get_rng_state()]
+    if device.type in ("cuda", "mps"):
+        states.append(torch.get_device_module(device).get_rng_state(device))
     _, words, position, *_ = np.random.get_state()
     return [state.numpy().tobytes() for state in states], bytes(words), position, random.getstate()  # type: ignore[arg-type]
+
+
+@contextmanager
+def backward_through_rnns(module: torch.nn.Module | None) -> Iterator[None]:
+    """Turn cuDNN off if the module has an RNN, as cuDNN refuses its backward pass in evaluation mode."""
+    enabled = torch.backends.cudnn.enabled
+    if module is not None and any(isinstance(part, torch.nn.RNNBase) for part in module.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = enabled
 
 
 @contextmanager

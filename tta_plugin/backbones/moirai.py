@@ -6,8 +6,11 @@ from torch import Tensor
 from uni2ts.model.moirai import MoiraiForecast, MoiraiModule
 from uni2ts.model.moirai2 import Moirai2Forecast, Moirai2Module
 from uni2ts.model.moirai_moe import MoiraiMoEForecast, MoiraiMoEModule
+from uni2ts.transform.patch import DefaultPatchSizeConstraints
 
-from ..data.covariates import Covariates
+from ..arrays import converted
+from ..data.covariates import Covariates, is_label_field
+from ..data.grid import DAY, Grid
 from . import unsupported
 from .gaps import fill_gaps, has_begun
 from .isolation import seeded, true_gradients, twin
@@ -28,8 +31,6 @@ def wrap(model: Any) -> Backbone:
     for module, family in FAMILIES.items():
         if isinstance(model, module):
             settings = {"feat_dynamic_real_dim": 0, "past_feat_dynamic_real_dim": 0, "context_length": 1}
-            if family is not Moirai2Forecast:  # "auto" would cost a pass for each size
-                settings["patch_size"] = min(model.patch_sizes, key=lambda size: abs(size - 32))
             forecast = family(prediction_length=1, target_dim=1, module=twin(model), **settings)
             return Moirai(forecast, configured=False)
     raise unsupported(model, "a MoiraiForecast, MoiraiMoEForecast or Moirai2Forecast, or the module of one")
@@ -43,6 +44,7 @@ class Moirai(Backbone):
     def __init__(self, model: Any, configured: bool) -> None:
         """A model that is not ``configured`` has no lengths or covariates of its own."""
         self.model = self.module = model
+        self.configured = configured
         self.stand_in = not isinstance(model, Moirai2Forecast)
         self.levels = () if self.stand_in else tuple(model.module.quantile_levels)
         settings = model.hparams
@@ -61,7 +63,7 @@ class Moirai(Backbone):
         return in_parts(contexts, contexts.channels, self._forecast_alike)
 
     def _require_covariates(self, contexts: Contexts) -> None:
-        names = contexts.catalog.covariates
+        names = _real_covariates(contexts)
         if any(self.counts) and (len(names.past), len(names.future)) != self.counts:
             raise ValueError(
                 f"This Moirai model takes {self.counts[0]} past covariates (past_feat_dynamic_real) and "
@@ -71,12 +73,14 @@ class Moirai(Backbone):
     def _forecast_alike(self, contexts: Contexts) -> Forecast:
         """Windows with equally many channels; a single one where samples are drawn."""
         model = twin(self.model)
-        names = contexts.catalog.covariates
+        names = _real_covariates(contexts)
         length = contexts.values.shape[1]
         horizon = contexts.horizon
         channels = int(contexts.channels[0])
         if not self.stand_in and horizon > model.module.patch_size * model.module.num_predict_token:
             channels = 1  # Moirai 2 cannot unroll several channels
+        if self.stand_in and not self.configured:  # "auto" would cost a pass for each size
+            model.hparams.patch_size = patch_size(model.module, contexts.catalog.grid)
         selects_patch = model.hparams.get("patch_size") == "auto"
         model.hparams.update(
             prediction_length=horizon,
@@ -89,18 +93,19 @@ class Moirai(Backbone):
             model.hparams.num_samples = 1
             model.module.register_forward_hook(_draw_the_mean)
 
-        values = contexts.values.to(self.weight()).unflatten(0, (-1, channels))
+        values = converted(contexts.values, self.weight()).unflatten(0, (-1, channels))
         padding = ~has_begun(values).any(1)
         padding[:, -1] = False
         inputs = [*self._filled(values), padding]
-        covariates = contexts[::channels].dynamic().to(values)
+        real = [contexts.catalog.covariates.dynamic.index(name) for name in names.dynamic]
+        covariates = converted(contexts[::channels].dynamic()[:, real], values)
         for part in (covariates[:, len(names.past) :], covariates[:, : len(names.past), :length]):
             inputs += self._filled(part) if part.numel() else [None, None]
         with seeded(int(contexts.seed[0]), self.device), true_gradients(values):
             output = model(*inputs)
         output = output.reshape(len(values), -1, horizon, channels).permute(0, 3, 2, 1).flatten(0, 1)
         if self.stand_in:
-            return Forecast.of_samples(output)
+            return Forecast.of_samples(output, contexts.values)
         return Forecast(output[..., self.levels.index(0.5)], output)
 
     def _filled(self, values: Tensor) -> list[Any]:
@@ -112,6 +117,25 @@ class Moirai(Backbone):
         filled = fill_gaps(values)
         mean_so_far = ((filled * begun).cumsum(-1) / begun.cumsum(-1).clamp(min=1)).roll(1, -1)
         return [filled.where(seen | ~begun, mean_so_far).mT, (seen | ~begun).mT]
+
+
+def patch_size(module: Any, grid: Grid) -> int:
+    """Of the sizes that the model was trained with at this frequency, the nearest to 32. MoE has only 16."""
+    if isinstance(module, MoiraiMoEModule):
+        wanted = 16
+    else:
+        unit = {"B": "B", "M": "M" if grid.size % 3 else "Q", "integer": "D"}.get(grid.unit)
+        shorter = {"S": DAY // 1440, "T": DAY // 24, "H": DAY}
+        unit = unit or next((name for name, limit in shorter.items() if grid.size < limit), "D")
+        low, high = DefaultPatchSizeConstraints.DEFAULT_RANGES[unit]
+        wanted = min(max(32, low), high)
+    return int(min(module.patch_sizes, key=lambda size: abs(size - wanted)))
+
+
+def _real_covariates(contexts: Contexts) -> Covariates:
+    """The library's predictor ignores an entry's fields of labels."""
+    names = contexts.catalog.covariates
+    return names.among(tuple(name for name in names.dynamic if not is_label_field(name)))
 
 
 def _draw_the_mean(module: Any, inputs: Any, distribution: Any) -> None:

@@ -12,12 +12,12 @@ from neuralforecast.losses.pytorch import HuberIQLoss, IQLoss
 from neuralforecast.models import HINT
 from torch import Tensor
 
-from ..arrays import interpolate
-from ..data.covariates import Covariates
+from ..arrays import converted, interpolate
+from ..data.covariates import MASK, Covariates
 from . import unsupported
 from .gaps import fill_gaps, has_begun, last_columns
 from .isolation import seeded, true_gradients, twin
-from .neuralforecast_data import Preparation
+from .neuralforecast_data import Preparation, conformal_offsets, conformal_scores
 from .protocol import Backbone, Contexts, Forecast, in_parts
 
 MIXERS = ("TimesNet", "StemGNN", "TimeLLM")
@@ -31,12 +31,16 @@ def load(name: str, config: dict[str, Any]) -> Any:
         return NeuralForecast.load(name)
 
 
-def wrap(base: Any, name: str | None) -> Backbone:
+def models(base: Any) -> dict[str, Any]:
+    """Named as the library names its forecast columns."""
+    held = base.models if isinstance(base, NeuralForecast) else [base]
+    names = [repr(model) for model in held]
+    return {f"{name}{names[:at].count(name) or ''}": held[at] for at, name in enumerate(names)}
+
+
+def wrap(base: Any, name: str) -> Backbone:
     owner = base if isinstance(base, NeuralForecast) else None
-    models = _by_name([base] if owner is None else owner.models)
-    if name not in models and (name is not None or len(models) > 1):
-        raise ValueError(f"Choose one of the models {list(models)} with TTAPredictor(..., model=NAME).")
-    model = models[name or next(iter(models))]
+    model = models(base)[name]
     if isinstance(model, HINT):
         raise TypeError(
             "HINT cannot be a base: correcting its series one by one would undo their reconciliation. "
@@ -50,13 +54,7 @@ def wrap(base: Any, name: str | None) -> Backbone:
             f"This {type(base).__name__} is not fitted. NeuralForecast.fit trains copies of the models that "
             "it was given, so pass the NeuralForecast object after fit, or one of its .models."
         )
-    return NeuralForecastModel(network, Preparation(owner))
-
-
-def _by_name(models: list[Any]) -> dict[str, Any]:
-    """Named as the library names its forecast columns."""
-    names = [repr(model) for model in models]
-    return {f"{name}{names[:at].count(name) or ''}": models[at] for at, name in enumerate(names)}
+    return NeuralForecastModel(network, Preparation(owner), conformal_scores(owner, name))
 
 
 def _is_trained(model: Any) -> bool:
@@ -68,11 +66,15 @@ def _is_trained(model: Any) -> bool:
 
 
 class NeuralForecastModel(Backbone):
-    fixed_context = fixed_horizon = True
+    fixed_context = fixed_horizon = is_trained = True
+    mask_column = "available_mask"
 
-    def __init__(self, model: Any, preparation: Preparation) -> None:
+    def __init__(self, model: Any, preparation: Preparation, scores: Tensor | None) -> None:
+        """``scores`` are those of its conformal intervals, if it was fitted with any."""
         self.model = self.module = model
         self.preparation = preparation
+        self.columns = preparation.columns
+        self.trained_until = preparation.last_time
         self.reads_history = bool(preparation.scalers)
         self.context_length = self.length = (
             model.inference_input_size if model.RECURRENT else model.input_size
@@ -96,13 +98,15 @@ class NeuralForecastModel(Backbone):
             self.mixes = True
         self.joint = model.MULTIVARIATE or self.mixes
         self.channels = model.n_series if model.MULTIVARIATE else None
+        is_point = loss.outputsize_multiplier == 1 and not hasattr(loss, "update_quantile")
+        self.scores = scores if is_point else None
         # A recurrent step averages the quantiles into one value.
         self.has_quantiles = not loss.is_distribution_output and loss.outputsize_multiplier > 1
         self.has_quantiles &= not model.RECURRENT
         if self.has_quantiles:
             levels = [round(level, 6) for level in loss.quantiles.tolist()]
             self.levels = tuple(sorted(set(levels)))
-            self.columns = [levels.index(level) for level in self.levels]
+            self.outputs = [levels.index(level) for level in self.levels]
 
     def forecast(self, contexts: Contexts) -> Forecast:
         model = self.model
@@ -112,9 +116,7 @@ class NeuralForecastModel(Backbone):
         contexts = contexts[order]
         size = self.channels or model.valid_batch_size
         # The library's own batches, but never across cutoffs.
-        place = torch.arange(len(order), device=order.device) - torch.searchsorted(
-            contexts.window, contexts.window
-        )
+        place = torch.arange(len(order), device=order.device) - contexts.first_of_window
         label = (contexts.window * len(order) + place // size) * self.mixes
         return in_parts(contexts, label, self._forecast_together).map(lambda rows: rows[order.argsort()])
 
@@ -156,11 +158,15 @@ class NeuralForecastModel(Backbone):
             output = run()
             mean = output[..., 0]
             if self.has_quantiles:
-                quantiles = output[..., self.columns]
+                quantiles = output[..., self.outputs]
                 mean = _median(quantiles, self.levels)
             elif isinstance(loss, IQLoss | HuberIQLoss) and not contexts.altered:
                 grid = torch.cat([run(level) for level in IMPLICIT_LEVELS], -1)
                 quantiles = grid.quantile(grid.new_tensor(contexts.levels), dim=-1).movedim(0, -1)
+            elif self.scores is not None and not contexts.altered:
+                # Like the library, this adds errors in the data's units to forecasts in the scaler's.
+                offsets = conformal_offsets(self.scores, self.preparation, contexts)
+                quantiles = mean[..., None] + converted(offsets, mean)
         if parameters and not contexts.altered:
             quantiles = self._sampled_quantiles(loss, parameters, contexts)[:, :horizon]
         return Forecast(mean, quantiles).map(restore)
@@ -170,20 +176,30 @@ class NeuralForecastModel(Backbone):
         model = self.model
         names = self.names
         values = last_columns(contexts.values, self.length)
-        begun = has_begun(values)
-        begun |= ~begun[:, -1:]
         dynamic = torch.nn.functional.pad(
             contexts.dynamic(self.length), (0, model.h - contexts.horizon), value=torch.nan
         )
+        # As in the library, a masked row keeps its value, and only the mask says that it is not real.
+        masked = torch.zeros_like(values, dtype=torch.bool)
+        given = contexts.catalog.covariates.dynamic
+        if MASK in given:
+            fillers = dynamic[:, given.index(MASK), : self.length]
+            masked = values.isnan() & ~fillers.isnan()
+            values = values.where(~masked, fillers)
+            dynamic = dynamic[:, [given.index(name) for name in names.dynamic]]
+        begun = has_begun(values)
+        begun |= ~begun[:, -1:]
         target, covariates, restore = self.preparation.temporal(
             contexts, fill_gaps(values), fill_gaps(dynamic), names
         )
         covariates[:, : len(names.past), self.length :] = 0
         future = (0, model.h)
         columns = torch.cat([torch.nn.functional.pad(target, future)[:, None], covariates], 1)
-        available = torch.nn.functional.pad(begun, future, value=True)[:, None]
-        temporal = torch.cat([columns * available, available], 1).to(self.weight())
-        static = self.preparation.static(contexts, names.static).to(temporal)
+        held, available = (
+            torch.nn.functional.pad(part, future, value=True)[:, None] for part in (begun, begun & ~masked)
+        )
+        temporal = converted(torch.cat([columns * held, available], 1), self.weight())
+        static = converted(self.preparation.static(contexts, names.static), temporal)
         if model.MULTIVARIATE:  # one table for all windows
             static = static[: model.n_series]
         return {

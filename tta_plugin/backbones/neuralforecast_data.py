@@ -9,7 +9,9 @@ import torch
 from coreforecast.grouped_array import GroupedArray
 from torch import Tensor
 
-from ..data.covariates import Covariates, label_code
+from ..arrays import VALUES_PER_BATCH, converted
+from ..data.covariates import MASK, Covariates, label_code
+from ..data.frames import Columns
 from .protocol import Contexts
 
 
@@ -23,6 +25,9 @@ class Preparation:
         self.static_scalers = getattr(owner, "static_scalers_", {})
         self.vocabularies = getattr(owner, "categorical_vocab_", None) or {}
         self.target = getattr(owner, "target_col", "y")
+        self.columns = Columns() if owner is None else Columns(owner.id_col, owner.time_col, owner.target_col)
+        self.conformal: Any = getattr(owner, "prediction_intervals", None)
+        self.last_time = max(getattr(owner, "last_dates", ()), default=None)
         self.dataset: Any = getattr(owner, "dataset", None)
         self.box_cox = getattr(owner, "local_scaler_type", None) == "boxcox"
 
@@ -42,15 +47,17 @@ class Preparation:
     ) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
         """The target and covariates in the model's units, and the map from those back to the target's."""
         covariates = covariates.clone()
+        scaled = [name for name in (self.target, *names.dynamic) if name in self.scalers]
+        statistics = self._statistics(contexts, scaled) if scaled else {}
         for index, name in enumerate(names.dynamic):
             if name in self.vocabularies:
                 covariates[:, index] = self._encode(name, covariates[:, index])
             elif name in self.scalers:
-                covariates[:, index] = self._scale(covariates[:, index], self._statistics(contexts, name))
+                covariates[:, index] = self._scale(covariates[:, index], statistics[name])
         if not self.scalers:
             return target, covariates, lambda forecast: forecast
-        statistics = self._statistics(contexts, self.target)
-        return self._scale(target, statistics), covariates, lambda scaled: self._unscale(scaled, statistics)
+        own = statistics[self.target]
+        return self._scale(target, own), covariates, lambda forecast: self._unscale(forecast, own)
 
     def static(self, contexts: Contexts, names: tuple[str, ...]) -> Tensor:
         """``(rows, covariates)``: as given with the data or, failing that, in training."""
@@ -66,7 +73,7 @@ class Preparation:
                 values = GroupedArray(given[:, index].float().cpu().numpy().copy(), np.array([0, len(given)]))
                 static[:, index] = torch.from_numpy(scaler.transform(values))
             missing = given[:, index].isnan().cpu()
-            place = self._places(contexts)
+            place = self.places_of(contexts)
             for row in (missing & ((place < 0) | (name not in columns))).nonzero()[:1, 0].tolist():
                 raise ValueError(
                     f"The base needs the static covariate {name!r} of series {contexts.keys[row][0]!r}: "
@@ -76,7 +83,7 @@ class Preparation:
                 static[missing, index] = self.dataset.static[place[missing], columns.index(name)].to(static)
         return static
 
-    def _places(self, contexts: Contexts) -> Tensor:
+    def places_of(self, contexts: Contexts) -> Tensor:
         """Each row's place among the training series, or -1. A multivariate entry holds them in order."""
         whole = (contexts.channels == len(self.places)).tolist()
         return torch.tensor(
@@ -86,22 +93,27 @@ class Preparation:
             ]
         )
 
-    def _statistics(self, contexts: Contexts, name: str) -> Tensor:
-        """``(rows, 2)``: from training or, for a new series, from its history as in ``predict(df)``."""
-        scaler = self.scalers[name]
-        place = self._places(contexts)
-        statistics = torch.tensor(scaler.stats_)[place].double()
-        if (place < 0).any():
-            new = contexts[(place < 0).to(contexts.window.device)]
-            history = new.history()
-            if name != self.target:
-                index = new.catalog.covariates.dynamic.index(name)
-                history = new.dynamic(history.shape[1])[:, index, : history.shape[1]]
-            seen = ~history.isnan()
-            ends = seen.sum(1).cumsum(0).cpu().numpy()
-            grouped = GroupedArray(history[seen].float().cpu().numpy(), np.append(0, ends))
-            statistics[place < 0] = torch.tensor(copy.copy(scaler).fit(grouped).stats_).double().nan_to_num()
-        return statistics.to(contexts.values.device)
+    def _statistics(self, contexts: Contexts, names: list[str]) -> dict[str, Tensor]:
+        """Each column's ``(rows, 2)``, fitted to the history at each cutoff as ``predict(df)`` does."""
+        given = contexts.catalog.covariates.dynamic
+        length = int(contexts.held.max())
+        size = 1 + VALUES_PER_BATCH // (length * (1 + len(given)))
+        parts: dict[str, list[Tensor]] = {name: [] for name in names}
+        for start in range(0, len(contexts), size):
+            part = contexts[start : start + size]
+            columns = dict(zip(given, part.dynamic(length)[..., :length].unbind(1), strict=True))
+            target = part.history(length)
+            columns[self.target] = target.where(~target.isnan(), columns.get(MASK, target))
+            for name in names:
+                parts[name].append(self._fitted(self.scalers[name], columns[name]))
+        return {name: torch.cat(found).to(contexts.values.device) for name, found in parts.items()}
+
+    def _fitted(self, scaler: Any, history: Tensor) -> Tensor:
+        seen = ~history.isnan()
+        seen[:, -1] |= ~seen.any(1)
+        ends = seen.sum(1).cumsum(0).cpu().numpy()
+        grouped = GroupedArray(history[seen].nan_to_num().float().cpu().numpy(), np.append(0, ends))
+        return torch.tensor(copy.copy(scaler).fit(grouped).stats_).double().nan_to_num()
 
     def _scale(self, values: Tensor, statistics: Tensor) -> Tensor:
         first, second = statistics[:, :, None].unbind(1)
@@ -112,7 +124,7 @@ class Preparation:
 
     def _unscale(self, scaled: Tensor, statistics: Tensor) -> Tensor:
         first, second = statistics.view(-1, 2, *[1] * (scaled.ndim - 1)).unbind(1)
-        scaled = scaled.to(statistics)
+        scaled = converted(scaled, statistics)
         if not self.box_cox:
             return scaled * _usable(second) + first
         power = first.where(first.abs() > 1e-9, 1e-9)
@@ -126,6 +138,26 @@ class Preparation:
         )
         place = torch.searchsorted(known[:, 0].contiguous(), labels.contiguous()).clamp(max=len(known) - 1)
         return known[place, 1] * (known[place, 0] == labels)
+
+
+def conformal_scores(owner: Any, name: str) -> Tensor | None:
+    """``(series, windows, horizon)``: a model's absolute errors, if it has conformal intervals."""
+    table = getattr(owner, "_cs_df", None)
+    if table is None or name not in table.columns:
+        return None
+    return (
+        torch.tensor(table[name].to_numpy()).double().view(-1, owner.prediction_intervals.n_windows, owner.h)
+    )
+
+
+def conformal_offsets(scores: Tensor, preparation: Preparation, contexts: Contexts) -> Tensor:
+    """``(rows, horizon, levels)``: how far the quantiles lie from the mean; 0 for a new series."""
+    place = preparation.places_of(contexts)
+    errors = scores[place, :, : contexts.horizon] * (place >= 0)[:, None, None]
+    levels = errors.new_tensor(contexts.levels)
+    if preparation.conformal.method == "conformal_distribution":
+        return torch.cat([-errors, errors], 1).quantile(levels, dim=1).movedim(0, -1)
+    return errors.quantile(levels.maximum(1 - levels), dim=1).movedim(0, -1) * (levels - 0.5).sign()
 
 
 def _usable(scale: Tensor) -> Tensor:

@@ -12,17 +12,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..arrays import runs, take_rows
-from ..data.covariates import Covariates
+from ..arrays import converted, runs, take_rows
+from ..data.covariates import Covariates, is_label_field
+from ..data.frames import Columns
 from ..data.grid import Grid
 from ..data.panel import SeriesKey
 from .gaps import has_begun
+
+WILD_SAMPLE = 3.0
+"""A sample is wild if it lies beyond the range of the context and the other samples by so many times that."""
 
 
 class Catalog(Protocol):
     """What the stream knows of the series beyond the values shown. Nothing in it is from the future."""
 
     grid: Grid
+    zone: str | None
+    period_freqs: tuple[pd.DateOffset, ...]
+    """Those of the GluonTS entries, if the data came as such."""
 
     @property
     def covariates(self) -> Covariates: ...
@@ -75,14 +82,25 @@ class Contexts:
         return sizes.repeat_interleave(sizes)
 
     @property
+    def first_of_window(self) -> Tensor:
+        """``(rows,)``: the first row of each row's window."""
+        _, window, sizes = self.window.unique_consecutive(return_inverse=True, return_counts=True)
+        return (sizes.cumsum(0) - sizes)[window]
+
+    @property
     def moment(self) -> Tensor:
         """``(rows,)``. Adjacent rows with one number end at the same time."""
         return runs(self.cutoff, self.phase)
 
     @property
+    def held(self) -> Tensor:
+        """``(rows,)``: how many steps of history the base may read."""
+        return self.cutoff - self._oldest + 1
+
+    @property
     def lengths(self) -> Tensor:
         """``(rows,)``: how many of the columns lie within the series. Those before are padding."""
-        held = (self.cutoff - self._oldest + 1).clamp(1, self.values.shape[1])
+        held = self.held.clamp(1, self.values.shape[1])
         return held.maximum(has_begun(self.values).sum(1)) if self.altered else held
 
     @property
@@ -95,12 +113,23 @@ class Contexts:
 
     def history(self, length: int | None = None) -> Tensor:
         """``(rows, length)``: the values as they arrived, unaltered. By default all that are held."""
-        length = length or int((self.cutoff - self._oldest).max()) + 1
+        length = length or int(self.held.max())
         return self.catalog.values(self._slot, self.cutoff, length, self._oldest)
 
     def dynamic(self, length: int | None = None) -> Tensor:
         """``(rows, covariates, time + horizon)``: past covariates, then future ones; NaN where unknown."""
         return self.catalog.dynamic(self._slot, self.cutoff, length or self.values.shape[1], self._oldest)
+
+    def numeric_covariates(self) -> tuple[Covariates, Tensor]:
+        """The names and ``dynamic`` values of all covariates but those with labels other than 0 and 1."""
+        names = self.catalog.covariates
+        values = self.dynamic()
+        kept = [
+            index
+            for index, name in enumerate(names.dynamic)
+            if name not in names.categorical or not (is_label_field(name) or (values[:, index] > 1).any())
+        ]
+        return names.among(tuple(names.dynamic[index] for index in kept)), values[:, kept]
 
     def static(self) -> Tensor:
         """``(rows, covariates)``, NaN where none was given."""
@@ -119,15 +148,37 @@ class Forecast:
     """``(rows, horizon, samples)``"""
 
     @classmethod
-    def of_samples(cls, samples: Tensor) -> "Forecast":
-        """Centred on the median, because one wild sample would carry the mean away."""
-        return cls(samples.quantile(0.5, dim=-1), samples=samples)
+    def of_samples(cls, samples: Tensor, context: Tensor | None = None) -> "Forecast":
+        """With the mean of all but the wild samples, one of which would carry it away.
+
+        The ``(rows, time)`` context tells a wild sample from a rare one, such as a sale among zeros.
+        """
+        samples = samples if context is None else converted(samples, context)
+        ordered = samples.detach().sort().values
+        outer = min(1 + samples.shape[-1] // 20, (samples.shape[-1] - 1) // 2)
+        low = ordered[..., outer, None]
+        high = ordered[..., -1 - outer, None]
+        if context is not None:
+            low = low.minimum(context.detach().nan_to_num(torch.inf).amin(1)[:, None, None])
+            high = high.maximum(context.detach().nan_to_num(-torch.inf).amax(1)[:, None, None])
+        margin = WILD_SAMPLE * (high - low)
+        tame = (samples >= low - margin) & (samples <= high + margin)
+        return cls(samples.where(tame, 0.0).sum(-1) / tame.sum(-1), samples=samples)
 
     @classmethod
     def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        mean, *rest = columns
-        return cls(torch.cat(mean), *(None if column[0] is None else torch.cat(column) for column in rest))
+        """A part that lacks the quantiles or samples of the others has its mean in their place."""
+
+        def joined(columns: list[Tensor | None]) -> Tensor | None:
+            width = max((column.shape[-1] for column in columns if column is not None), default=0)
+            filled = (
+                part.mean[..., None].expand(-1, -1, width) if column is None else column
+                for part, column in zip(parts, columns, strict=True)
+            )
+            return torch.cat(list(filled)) if width else None
+
+        mean = torch.cat([part.mean for part in parts])
+        return cls(mean, joined([part.quantiles for part in parts]), joined([part.samples for part in parts]))
 
     def __getitem__(self, rows: slice) -> "Forecast":
         return self.map(lambda column: column[rows])
@@ -160,6 +211,14 @@ class Backbone(ABC):
     """How many series such a window must have."""
     covariates: Covariates | None = Covariates()
     """Those that it needs; ``None`` if it takes whichever come."""
+    is_trained = False
+    """Whether it may have been trained on the user's series. Its forecasts of their past then flatter it."""
+    trained_until: Any = None
+    """The last time that it was trained on, if it knows."""
+    columns = Columns()
+    """The names of the id, time and target columns that it was trained on, if it knows."""
+    mask_column: str | None = None
+    """The column in which its library marks with 0 the rows that are not real. It is then given ``MASK``."""
     two_sided = False
     """Whether the mean keeps a true gradient to ``Contexts.values``."""
     stand_in = False
@@ -183,6 +242,11 @@ class Backbone(ABC):
     def device(self) -> torch.device:
         return self.weight().device
 
+    def move(self, device: torch.device) -> None:
+        """Put its model on this device, in place. This is only asked of a copy."""
+        if self.module is not None:
+            self.module.to(device)
+
     def weight(self) -> Tensor:
         """A tensor with the type and device that the model expects."""
         weights = () if self.module is None else chain(self.module.parameters(), self.module.buffers())
@@ -204,14 +268,16 @@ class Backbone(ABC):
 
     def fingerprint(self, context_length: int, channels: int) -> list[Any]:
         """Text and numbers that tell this base from another, or from itself retrained."""
-        if self.module is None:
-            return [type(self).__name__]
+        return [type(self).__name__] if self.module is None else [type(self).__name__, self.digest()]
+
+    def digest(self) -> str:
+        """A checksum of a sample of its weights."""
         digest = hashlib.sha256()
         for weight in self.weights():
             if isinstance(weight, Tensor) and weight.is_floating_point() and weight.numel() > 0:
                 sample = weight.flatten()[:: 1 + weight.numel() // 4096]
                 digest.update(sample.float().cpu().numpy().tobytes())
-        return [type(self).__name__, digest.hexdigest()[:24]]
+        return digest.hexdigest()[:24]
 
     def has_gradient(self, context_length: int, channels: int) -> bool:
         return self.two_sided

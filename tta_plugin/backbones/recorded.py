@@ -25,7 +25,7 @@ from .protocol import Backbone, Contexts, Forecast
 
 _QUANTILE = re.compile(
     r"(?P<model>.*?)(?:-(?P<side>lo|hi)-(?P<width>\d+(?:\.\d+)?)|-q-(?P<percent>\d+(?:\.\d+)?)"
-    r"|(?:^|_ql)(?P<level>0\.\d+)|-median)"
+    r"|(?:^|[-_]ql)(?P<level>0\.\d+)|-median)"
 )
 _POINTS = ("mean", "predictions")
 """The point forecast beside columns such as ``"0.1"``."""
@@ -47,6 +47,7 @@ class Recorded(Backbone):
         self._grid: Grid | None = None
         self._series = np.empty(0, np.int64)
         self._values = np.empty((0, 1))
+        self.model = model
         if table is None:
             return
         df = to_pandas(table)
@@ -54,8 +55,7 @@ class Recorded(Backbone):
         time = _required(df, "timestamp_column", columns.time)
         if df.empty:
             raise ValueError("The frame of recorded forecasts is empty.")
-        others = {id, time, "cutoff", "channel", "status", "target_name", "y", "target", columns.target}
-        point, quantiles = _forecast_columns([name for name in df.columns if name not in others], model)
+        self.model, point, quantiles = _forecast_columns(df, columns, model)
         self.levels = tuple(quantiles) if len(quantiles) > 1 else ()
         self._values = np.stack(
             [read_numbers(df[name]) for name in [point, *map(quantiles.get, self.levels)]], 1
@@ -133,25 +133,43 @@ def _required(df: pd.DataFrame, argument: str, name: Hashable | None) -> Hashabl
     return found
 
 
-def _forecast_columns(names: list[Any], model: str | None) -> tuple[Any, dict[float, Any]]:
-    """One model's point column, and its columns by ascending level."""
+def recorded_models(table: Any, columns: Columns) -> list[str]:
+    """The names of the models whose forecasts a frame holds."""
+    points, quantiles = _columns_by_model(to_pandas(table), columns)
+    return list(dict.fromkeys([*points, *quantiles]))
+
+
+def _columns_by_model(
+    df: pd.DataFrame, columns: Columns
+) -> tuple[dict[str, Any], dict[str, dict[float, Any]]]:
+    """Each model's point column, and its columns by level."""
+    keys = (_required(df, "id_column", columns.id), _required(df, "timestamp_column", columns.time))
+    others = {*keys, "cutoff", "channel", "status", "target_name", "y", "target", columns.target}
     points: dict[str, Any] = {}
     quantiles: dict[str, dict[float, Any]] = {}
-    for name in names:
+    for name in df.columns.drop(list(others), errors="ignore"):
         if match := _QUANTILE.fullmatch(str(name)):
             quantiles.setdefault(match["model"] or "mean", {})[round(_level(match), 6)] = name
         else:
             points["mean" if name in _POINTS else str(name)] = name
-    models = list(dict.fromkeys([*points, *quantiles]))
+    return points, quantiles
+
+
+def _forecast_columns(
+    df: pd.DataFrame, columns: Columns, model: str | None
+) -> tuple[str, Any, dict[float, Any]]:
+    """One model's name, its point column, and its columns by ascending level."""
+    points, quantiles = _columns_by_model(df, columns)
+    models = recorded_models(df, columns)
     if model is None and (len(models) == 1 or "mean" in models):
         model = "mean" if "mean" in models else models[0]
-    if model not in models:
-        raise ValueError(f"Choose one of the recorded models {some(models)} with model=...")
+    if model is None or model not in models:
+        raise ValueError(f"Choose one of the recorded models {some(models)} with model=..., or several.")
     levels = quantiles.get(model, {})
     point = points.get(model, levels.get(0.5))
     if point is None:
         raise ValueError(f"The recorded model {model!r} has neither a point forecast nor a median.")
-    return point, dict(sorted(({0.5: point} | levels).items()))
+    return model, point, dict(sorted(({0.5: point} | levels).items()))
 
 
 def _level(match: re.Match[str]) -> float:

@@ -6,7 +6,7 @@ import torch
 from timesfm import ForecastConfig, TimesFM_2p5_200M_torch
 from torch import Tensor
 
-from ..arrays import DECILES
+from ..arrays import DECILES, converted
 from . import unsupported
 from .gaps import bridge_gaps, has_begun, last_columns
 from .isolation import twin
@@ -31,7 +31,7 @@ def load(name: str, config: dict[str, Any]) -> Any:
 
 def wrap(model: Any) -> Backbone:
     if not isinstance(model, TimesFM_2p5_200M_torch):
-        raise unsupported(model, "a TimesFM_2p5_200M_torch")
+        raise unsupported(model, "a TimesFM_2p5_200M_torch or a TimesFM3Forecaster")
     return TimesFM(model)
 
 
@@ -48,7 +48,7 @@ class TimesFM(Backbone):
     def forecast(self, contexts: Contexts) -> Forecast:
         config = self.config
         length = contexts.values.shape[1]
-        values = last_columns(contexts.values, length + -length % self.network.p).to(self.device)
+        values = last_columns(contexts.values, length + -length % self.network.p)
         seen = has_begun(values)
         seen[:, -1] = True
         values = bridge_gaps(values)
@@ -69,7 +69,7 @@ class TimesFM(Backbone):
             quantiles = torch.cat([below[..., :-1], quantiles[..., MEDIAN:].cummax(-1).values], -1)
         quantiles = quantiles * scale[..., None] + loc[..., None]
         if config.infer_is_positive:
-            negative = (contexts.history(length) < 0).any(1).to(self.device)
+            negative = (contexts.history(length) < 0).any(1)
             quantiles = quantiles.where(negative[:, None, None], quantiles.clamp(min=0))
         return Forecast(quantiles[..., MEDIAN], quantiles)
 
@@ -83,10 +83,13 @@ class TimesFM(Backbone):
             patches = values.unflatten(1, (-1, network.p))
             mask = seen.unflatten(1, (-1, network.p))
             loc, scale = _running_statistics(patches, mask)
-            (_, _, *heads), _ = network(_standardise(patches, loc, scale) * mask, ~mask)
+            inputs = converted(_standardise(patches, loc, scale) * mask, self.weight())
+            (_, _, *heads), _ = network(inputs, ~mask.to(self.device))
             # Channel 0 is the mean, not a decile.
             point, wide = (
-                (head[:, -1] * scale[:, -1] + loc[:, -1]).unflatten(1, (-1, network.q))[..., 1:]
+                (converted(head[:, -1], values) * scale[:, -1] + loc[:, -1]).unflatten(1, (-1, network.q))[
+                    ..., 1:
+                ]
                 for head in heads
             )
             blocks.append(point)

@@ -3,12 +3,19 @@
 from typing import Any
 
 import torch
-from toto2 import Toto2Model
+from toto2 import Toto2GluonTSModelConfig, Toto2Model
 
+from ..arrays import converted
 from . import unsupported
-from .gaps import last_columns
+from .gaps import fill_gaps, has_begun, last_columns
 from .isolation import twin
 from .protocol import Backbone, Contexts, Forecast, in_parts
+
+SAFEGUARDS = {
+    name: getattr(Toto2GluonTSModelConfig, name)
+    for name in ("scaler_fallback_min_obs", "quantile_real_cap_k")
+}
+"""The defaults of the library's own predictor."""
 
 
 def load(name: str, config: dict[str, Any]) -> Any:
@@ -37,11 +44,15 @@ class Toto(Backbone):
     def _forecast_alike(self, contexts: Contexts) -> Forecast:
         length = int(contexts.lengths.max())
         values = last_columns(contexts.values, length + -length % self.model.config.patch_size)
-        values = values.to(self.weight()).unflatten(0, (-1, int(contexts.channels[0])))
+        values = converted(values, self.weight()).unflatten(0, (-1, int(contexts.channels[0])))
         inputs = {
-            "target": values.nan_to_num(),
+            # The model takes all of the last patch as observed, so gaps are filled as its predictor fills
+            # them.
+            "target": fill_gaps(values).where(has_begun(values), 0.0),
             "target_mask": ~values.isnan(),
             "series_ids": values.new_zeros(values.shape[:2], dtype=torch.long),
         }
-        quantiles = twin(self.model).forecast(inputs, contexts.horizon).flatten(1, 2).movedim(0, -1)
+        quantiles = (
+            twin(self.model).forecast(inputs, contexts.horizon, **SAFEGUARDS).flatten(1, 2).movedim(0, -1)
+        )
         return Forecast(quantiles[..., self.levels.index(0.5)], quantiles)

@@ -122,22 +122,26 @@ def retries_are_free(trial: Trial) -> None:
     ticks = trial.ticks()
     for index, tick in enumerate(ticks):
         if index in (0, 7, 14):
-            with _failing(weights_of(base)), suppress(InterruptedError):
+            with _failing(weights_of(base)), suppress(_Interrupt):
                 trial.run([window for later in ticks[index:] for window in later], predictor)
         for _ in range(random.integers(1, 3)):
             trial.require_equal(trial.run(tick, predictor), expected, "Retries are free")
 
 
+class _Interrupt(BaseException):
+    """As from Ctrl-C. An ordinary error of one base would not stop the others."""
+
+
 @contextmanager
-def _failing(module: torch.nn.Module) -> Iterator[None]:
-    """Interrupt the module's second call."""
+def _failing(modules: torch.nn.ModuleList) -> Iterator[None]:
+    """Interrupt the first module's second call."""
     calls = count()
 
     def interrupt(*_: Any) -> None:
         if next(calls) == 1:
-            raise InterruptedError
+            raise _Interrupt
 
-    with module.register_forward_pre_hook(interrupt):
+    with next(iter(modules), modules).register_forward_pre_hook(interrupt):
         yield
 
 

@@ -93,7 +93,7 @@ class BackboneTrial:
         slot = torch.arange(len(store.index), device=store.device).repeat(len(steps_back))
         back = slot.new_tensor(steps_back).repeat_interleave(len(store.index))
         cutoff = store.history["end"][slot] - self.horizon - back
-        base = predictor._stream.base
+        base = predictor._stream.bases.first
         return base, base.contexts(store.windows(slot, cutoff, cutoff))
 
     def require_equal(self, found: Any, expected: Any, promise: str, tolerance: float = TOLERANCE) -> None:
@@ -175,8 +175,8 @@ def cutoffs_do_not_mix(trial: BackboneTrial) -> None:
 def adapting_leaves_no_trace(trial: BackboneTrial) -> None:
     """After a backtest with DBCM, the user's model and the global state are as they were."""
     predictor = trial.predictor(DBCM(batch_steps=1), warmup=0, guard=False)
-    module = predictor._backbone.module
-    device = predictor._backbone.device
+    module = predictor._bases[0].backbone.module
+    device = predictor._bases[0].backbone.device
 
     def observe() -> dict[str, Any]:
         parts = {} if module is None else dict(module.named_modules())

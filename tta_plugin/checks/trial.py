@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..adapters import AdapterChoice
-from ..backbones import as_backbone
+from ..backbones.several import named_bases
+from ..data.frames import Columns
 from ..predictor import TTAPredictor
 
 TOLERANCE = 1e-4
@@ -51,9 +52,10 @@ class SamplingBase(TrialBase):
         return super().forward(context)[:, None] + noise * context.std(1, keepdim=True)[:, None]
 
 
-def weights_of(base: Any) -> torch.nn.Module:
-    """The module that holds a base's weights; an empty one if it has none."""
-    return as_backbone(base).module or torch.nn.Module()
+def weights_of(base: Any) -> torch.nn.ModuleList:
+    """The modules that hold the weights of a base, or of several."""
+    backbones = (each.backbone for each in named_bases(base, None, Columns(), taken=()))
+    return torch.nn.ModuleList(each.module for each in backbones if each.module is not None)
 
 
 @dataclass(frozen=True)

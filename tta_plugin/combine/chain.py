@@ -11,6 +11,7 @@ from ..adapters import Windows
 from ..arrays import interpolate
 from ..backbones import Forecast
 from ..config import Settings
+from .lineup import Lineup
 
 OUTER_DECILE = 1.2815516
 """The standard normal's 0.9 quantile."""
@@ -58,13 +59,16 @@ class FrozenForecast:
     """Likewise at all levels, in scaled units and measured from its mean."""
     status: Tensor
     limits: Limits
+    lineup: Lineup | None = None
+    """If there are several bases: all their forecasts. ``base`` is then each row's leading one."""
 
     def __getitem__(self, rows: slice) -> "FrozenForecast":
         if rows == slice(0, len(self.windows)):
             return self
-        *columns, limits = vars(self).values()
+        *columns, limits, lineup = vars(self).values()
         parts = [column[rows] for column in columns]
-        return FrozenForecast(*parts, Limits(*(column[rows] for column in limits)))  # type: ignore[call-arg]
+        limits = Limits(*(column[rows] for column in limits))
+        return FrozenForecast(*parts, limits, lineup and lineup[rows])  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ def quantiles_of(base: Forecast) -> Tensor:
 
 def normalise(windows: Windows, base: Forecast, status: Tensor, limits: Limits) -> FrozenForecast:
     levels = windows.task.levels
-    failed = _failed(base)
+    failed = has_failed(base)
     frozen = windows.to_scale(base.mean)
     usable = windows.usable & ~failed & (status != Status.BREAK) & frozen.isfinite().all(1)
     ordered = _sorted(quantiles_of(base))
@@ -108,7 +112,7 @@ def normalise(windows: Windows, base: Forecast, status: Tensor, limits: Limits) 
 
 def as_given(windows: Windows, base: Forecast) -> FrozenForecast:
     """For a stream with no adapters, which reads only ``base`` and ``status``."""
-    status = torch.where(_failed(base), Status.BASE_FAILED, Status.FROZEN)
+    status = torch.where(has_failed(base), Status.BASE_FAILED, Status.FROZEN)
     return FrozenForecast(windows, base, base.mean, base.mean, status, Limits(status, status, status, status))
 
 
@@ -150,8 +154,9 @@ def move_samples(samples: Tensor, before: Tensor, after: Tensor) -> Tensor:
     return samples.where((before == after).all(-1, keepdim=True), moved)
 
 
-def _failed(base: Forecast) -> Tensor:
-    """Zero times a value is NaN unless it is finite, and summing that is far quicker than testing each."""
+def has_failed(base: Forecast) -> Tensor:
+    """``(rows,)``: whether any value of a forecast is not finite."""
+    # Zero times a value is NaN unless it is finite, and summing that is far quicker than testing each.
     parts = (base.mean,) if base.quantiles is None else (base.mean, base.quantiles.flatten(1))
     return torch.stack([(part * 0).sum(1) for part in parts]).isnan().any(0)
 

@@ -30,29 +30,39 @@ Experts with a head start may move it further, as they must on a holiday.
 """
 POINT_BASE_CALIBRATION = 0.6
 """The least share of the calibration for a base that has no quantiles of its own to spoil."""
+BASE_HEAD_START = 0.3
+"""The weight of a base that does as well as the leading one, until the record says otherwise."""
+TILT = False
 
 Step = Callable[[FrozenForecast, Correction], Correction]
 
 
 class Combiner:
-    """Weighs means, medians, and the shapes of quantiles about their medians, each on its own."""
+    """Weighs means, medians, and the shapes of quantiles about their medians, each on its own.
+
+    The experts are the adapters and, if there are several ``bases``, each of those.
+    """
 
     def __init__(
         self,
         horizon: int,
         levels: tuple[float, ...],
-        experts: Mapping[str, Adapter],
+        adapters: Mapping[str, Adapter],
+        bases: Sequence[str],
         guard: bool,
         calibrate: bool,
         device: torch.device,
     ) -> None:
-        self.experts = tuple(experts)
-        self.adapters = tuple(experts.values())
+        if shared := set(adapters) & set(bases):
+            raise ValueError(f"A base and an adapter are both named {shared.pop()!r}: rename the base.")
+        self.experts = (*adapters, *bases)
+        self.adapters = tuple(adapters.values())
+        head_starts = {name: each.head_start for name, each in adapters.items()}
         self.guarded = guard
         self.calibrated = calibrate
-        self.learns = bool(experts) and (guard or calibrate)
+        self.learns = bool(self.experts) and (guard or calibrate)
         self.blocks = Blocks(horizon, device)
-        self.guard = Guard(self.blocks, {name: each.head_start for name, each in experts.items()})
+        self.guard = Guard(self.blocks, head_starts | dict.fromkeys(bases, BASE_HEAD_START))
         self.trust = trust.Trust(horizon, device)
         self.error_size = ErrorSize(self.blocks)
         self.calibration = Calibration(self.blocks, levels)
@@ -84,13 +94,17 @@ class Combiner:
             "final": judged,  # calibrated as far as that is trusted, before anything is held back
         }
 
-    def shares(self, slot: Tensor) -> Tensor:
-        """``(rows, experts)``: their weights in these series' means, averaged over the leads."""
-        if not (self.guarded and self.learns):
-            return self.normal.new_full((len(slot), len(self.experts)), 1 / max(len(self.experts), 1))
-        weights = self.guard.record.fit(slot)[:, :, MEAN, : len(self.experts)]
-        weights = (weights * (self.blocks.lengths / self.blocks.ends[-1])[:, None]).sum(1)
-        return weights * self.trust.shares(slot)[:, trust.MEAN, None]
+    def shares(self, slot: Tensor, applies: Tensor) -> Tensor:
+        """``(rows, experts)``: their weights in these series' means, averaged over the leads.
+
+        An expert has none where it does not apply: ``applies`` broadcasts to ``(rows, horizon, experts)``.
+        """
+        count = len(self.experts)
+        weights = self.normal.new_full((len(slot), len(self.blocks), count), 1 / max(count, 1))
+        if self.guarded and self.learns:
+            weights = self.guard.record.fit(slot)[:, :, MEAN, :count]
+            weights = weights * self.trust.shares(slot)[:, trust.MEAN, None, None]
+        return (self._by_lead(weights) * applies).mean(1)
 
     def weigh(self, frozen: FrozenForecast, named: Mapping[str, Proposal]) -> Correction:
         """Where a proposal is not finite, the base stands. With no experts, this is the base's forecast."""
@@ -100,8 +114,9 @@ class Combiner:
         slot = frozen.windows.slot
         base = frozen.offsets
         count = len(proposals)
-        shares = self.shares(slot) * frozen.windows.usable[:, None]
-        means = _limited(torch.stack([proposal.mean for proposal in proposals], 2))
+        means = torch.stack([proposal.mean for proposal in proposals], 2)
+        shares = self.shares(slot, applies=~means.isnan())
+        means = _limited(means)
         centre = self._centre(base)
         if not self.learns:
             moves = list(means.split(1, 2))
@@ -115,7 +130,7 @@ class Combiner:
         recent = error_size[..., None] * self.normal
         own = base - centre
         if self.calibrated:  # a base that gives no interval borrows that of its recent errors
-            own = own.where((base[..., -1] > base[..., 0]).any(1)[:, None, None], recent)
+            own = own.where(_has_interval(base), recent)
         shapes = {RECENT: recent, BASE: own}
         offers = base.new_zeros(*base.shape[:2], 3, len(self.guard.sources))
         offers[..., :WIDTH, :count] = means[:, :, None]
@@ -151,8 +166,7 @@ class Combiner:
         mixed = change.notes["quantiles"]
         calibrated = self.calibration.apply(slot, mixed)
         share = self.trust.shares(slot)[:, trust.CALIBRATION, None, None]
-        if frozen.base.quantiles is None:
-            share = share.clamp(min=POINT_BASE_CALIBRATION)
+        share = share.where(_has_interval(frozen.offsets), share.clamp(min=POINT_BASE_CALIBRATION))
         # The loss says little about the tails, so their reach beyond the deciles is calibrated in full.
         final = calibrated - (1 - share) * (calibrated - mixed).index_select(2, self.nearest_decile)
         notes = change.notes | {"calibrated": calibrated[..., self.judged], "final": final[..., self.judged]}
@@ -182,6 +196,20 @@ class Combiner:
         if len(slots):
             for record in (self.trust.record, self.error_size.record, self.calibration.record):
                 record.clear(slots)
+
+    def forget(self, slots: Tensor) -> None:
+        """These series' corrections start from another base now, so their own records no longer hold."""
+        self.start_afresh(slots)
+        self.guard.record.clear(slots)
+
+    def without_bases(self, offers: Tensor, admitted: Tensor) -> Tensor:
+        """Noted ``offers``, as if each base had proposed only where ``admitted``, by row and lead."""
+        bases = slice(len(self.adapters), len(self.experts))
+        absent = torch.zeros_like(offers[..., :1])
+        absent[:, :, WIDTH, 0] = offers[:, :, WIDTH, BASE]
+        offers = offers.clone()
+        offers[..., bases] = offers[..., bases].where(admitted[:, :, None], absent)
+        return offers
 
     def learn(
         self, feedback: Feedback, rows: Tensor, notes: Mapping[str, Tensor], earned: Sequence[Tensor | float]
@@ -222,15 +250,17 @@ class Combiner:
         factors = torch.ones_like(offers[:, :, WIDTH])
         base_width = self._width(frozen.offsets)
         for index in with_quantiles:
-            reads_holidays = self.adapters[index].reads_covariates
-            width = offers[..., WIDTH, index]
-            factors[..., index] = confidence.odds(frozen.windows, base_width, width, reads_holidays)
+            if index < len(self.adapters) or TILT:
+                reads_holidays = index < len(self.adapters) and self.adapters[index].reads_covariates
+                width = offers[..., WIDTH, index]
+                factors[..., index] = confidence.odds(frozen.windows, base_width, width, reads_holidays)
         return factors
 
     def _apart(self, quantiles: Tensor, centre: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """How far proposed quantiles move the base's median, and their shape about theirs or else ``own``."""
         median = self._centre(quantiles)
-        return _limited(median - centre), _limited(quantiles - median).where(median.isfinite(), own)
+        has_shape = median.isfinite() & _has_interval(quantiles)
+        return _limited(median - centre), _limited(quantiles - median).where(has_shape, own)
 
     def _centre(self, quantiles: Tensor) -> Tensor:
         return quantiles[..., self.middle, None]
@@ -244,11 +274,16 @@ class Combiner:
 
 def after_the_guard(combiner: Combiner, settings: Settings) -> list[Step]:
     """The steps from the weighed correction to the forecast that is issued."""
-    if not settings.adapters:
+    if not combiner.experts:
         return []
     steps: list[Step] = [combiner.calibrate] if settings.calibrate else []
     steps += [combiner.hold_back] if settings.guard else []
     return [*steps, denormalise, partial(bound, settings)]
+
+
+def _has_interval(quantiles: Tensor) -> Tensor:
+    """``(rows, 1, 1)``"""
+    return (quantiles[..., -1] > quantiles[..., 0]).any(1)[:, None, None]
 
 
 def _limited(values: Tensor) -> Tensor:

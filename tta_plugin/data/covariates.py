@@ -1,14 +1,18 @@
 """Covariates: their names by kind, and their values in the order in which they become known."""
 
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..arrays import search_rows, without_infinities
+
+MASK = "<masked value>"
+"""A past covariate that holds what stood in a row that the user marked as unavailable, and NaN elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,17 @@ class Covariates:
     def names(self) -> tuple[str, ...]:
         return self.dynamic + self.static
 
+    @classmethod
+    def of_all(cls, parts: Sequence["Covariates"]) -> "Covariates":
+        """Those of any part. One that any part needs ahead is a future one."""
+        future = tuple(name for part in parts for name in part.future)
+        return reduce(cls.joined, parts, cls()).known_ahead(future)
+
     def joined(self, other: "Covariates") -> "Covariates":
         """These, followed by the other's further names."""
         taken = self.names
         added = {kind: tuple(n for n in names if n not in taken) for kind, names in vars(other).items()}
+        added["categorical"] = tuple(name for name in other.categorical if name not in self.categorical)
         return Covariates(**{kind: names + added[kind] for kind, names in vars(self).items()})
 
     def among(self, wanted: tuple[str, ...]) -> "Covariates":
@@ -72,6 +83,11 @@ class CovariateValues:
     """Each id's place in the releases and in the static columns."""
     dynamic: Mapping[str, Releases]
     static: Mapping[str, np.ndarray]
+
+
+def is_label_field(name: str) -> bool:
+    """Whether this is a row of a GluonTS field of labels, such as ``feat_dynamic_cat[0]``."""
+    return name.partition("[")[0] in ("past_feat_dynamic_cat", "feat_dynamic_cat", "feat_static_cat")
 
 
 def label_code(label: Any) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 from gluonts.model.forecast import Forecast, QuantileForecast, SampleForecast
 
 from ..arrays import NEVER
-from .covariates import Covariates, CovariateValues, Releases
+from .covariates import Covariates, CovariateValues, Releases, is_label_field
 from .grid import Grid
 from .panel import Panel, Requests, SeriesKey
 from .tables import Layout
@@ -19,6 +19,8 @@ FIELDS = {
     "future": ("feat_dynamic_real",),
     "static": ("feat_static_real", "feat_static_cat"),
 }
+LABEL_FIELDS = {"past": ("past_feat_dynamic_cat",), "future": ("feat_dynamic_cat",), "static": ()}
+"""Further fields, which are not among the rows that a base names for itself."""
 
 
 @dataclass
@@ -63,7 +65,8 @@ class _Entry:
 
     def _parts(self, kind: str, names: tuple[str, ...]) -> list[np.ndarray]:
         by_name = all(name in self.fields for name in names)
-        found = [self.fields[name] for name in (names if by_name else FIELDS[kind]) if name in self.fields]
+        usual = FIELDS[kind] + tuple(field for field in LABEL_FIELDS[kind] if f"{field}[0]" in names)
+        found = [self.fields[name] for name in (names if by_name else usual) if name in self.fields]
         return [np.ravel(field) if kind == "static" else np.atleast_2d(field) for field in found]
 
     def between(self, first: int, last: int) -> np.ndarray:
@@ -95,9 +98,8 @@ class Entries:
         self.entries = [_read(index, entry) for index, entry in enumerate(dataset)]
         if not self.entries:
             return
-        grids = {Grid.of(freq) for freq in {entry.start.freq for entry in self.entries}} | (
-            {grid} if grid else set()
-        )
+        self.period_freqs = tuple(dict.fromkeys(entry.start.freq for entry in self.entries))
+        grids = {*map(Grid.of, self.period_freqs), *([grid] if grid else [])}
         if len(grids) > 1:
             raise ValueError(f"A predictor serves one frequency, but got {sorted(map(str, grids))}.")
         self.grid = grids.pop()
@@ -117,8 +119,8 @@ class Entries:
             counts = {len(shaped(each.fields[field])) if field in each.fields else 0 for each in self.entries}
             return tuple(f"{field}[{row}]" for row in range(max(counts)))
 
-        names = {kind: sum(map(rows, fields), ()) for kind, fields in FIELDS.items()}
-        return Covariates(**names, categorical=rows("feat_static_cat"))
+        names = Covariates(**{kind: sum(map(rows, FIELDS[kind] + LABEL_FIELDS[kind]), ()) for kind in FIELDS})
+        return replace(names, categorical=tuple(filter(is_label_field, names.names)))
 
     def require_future(self, names: Covariates, horizon: int) -> None:
         for entry in self.entries if names.future else ():

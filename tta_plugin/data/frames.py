@@ -1,6 +1,6 @@
 """Long and wide frames, pandas or polars, to a panel."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import first_true
-from .covariates import Covariates, CovariateValues, Releases, label_code
+from .covariates import MASK, Covariates, CovariateValues, Releases, label_code
 from .panel import Panel, SeriesKey
 from .placing import UNKNOWN, Placed, Placing
 from .tables import (
@@ -33,16 +33,38 @@ class Columns:
     time: Hashable | None = None
     target: Hashable | None = None
     covariates: tuple[str, ...] = ()
+    mask: str | None = None
+    """A column that, if it is there, marks with 0 the rows whose target is not real."""
+
+    def or_else(self, others: Sequence["Columns"], present: Collection[Hashable]) -> "Columns":
+        """Where the user named no column: the name that one of the ``others`` has, if it is ``present``."""
+        found = {
+            kind: next((getattr(other, kind) for other in others if getattr(other, kind) in present), None)
+            for kind in ("id", "time", "target")
+            if getattr(self, kind) is None
+        }
+        return replace(self, **found)  # type: ignore[arg-type]
 
 
 class Frame:
     """A frame, read once into a panel. One with no id column is wide: a column per series.
 
-    ``future`` is a frame of the same kind with the covariates of the steps ahead.
+    ``future`` is a frame of the same kind with the covariates of the steps ahead. ``trained`` has the names
+    that the bases were trained on.
     """
 
-    def __init__(self, table: Any, columns: Columns, rules: Placing, future: Any = None) -> None:
+    period_freqs: tuple[pd.DateOffset, ...] = ()
+
+    def __init__(
+        self,
+        table: Any,
+        columns: Columns,
+        rules: Placing,
+        future: Any = None,
+        trained: Sequence[Columns] = (),
+    ) -> None:
         self.df = df = to_pandas(table)
+        columns = columns.or_else(trained, df.columns)
         id_column = find_column(df, "id_column", columns.id)
         target = find_column(df, "target_column", columns.target)
         time = time_column(df, columns.time)
@@ -61,6 +83,12 @@ class Frame:
             ids = df[id_column]
             targets = [target]
             values = read_numbers(df[target])
+            if columns.mask in df.columns and columns.mask not in columns.covariates:
+                masked = read_numbers(df[columns.mask]) == 0
+                self.df = df = df.drop(columns=columns.mask).assign(
+                    **{MASK: np.where(masked, values, np.nan)}
+                )
+                values = np.where(masked, np.nan, values)
         self.layout = Layout.of(table, ids, df[time], target)
         self.spare = [name for name in df.columns if name not in {id_column, time, *targets}]
         codes, found = (None, ids) if self.wide else pd.factorize(require_filled(ids))

@@ -145,14 +145,32 @@ class Grid:
         """The nearest step of the grid with phase ``anchor``. Only fixed durations and integers have one."""
         return step + (2 * (phase - anchor) + self.size) // (2 * self.size)
 
-    def period(self, time: Any) -> pd.Period:
-        """The period that GluonTS would give a time on this grid. Integer steps count as days."""
+    def period(self, time: Any, freqs: tuple[pd.DateOffset, ...]) -> pd.Period:
+        """The period that GluonTS would give a time on this grid. Integer steps count as days.
+
+        An entry's time starts a period of one of the entries' ``freqs``. A frame has none.
+        """
         if self.unit == "integer":
             return pd.Period(ordinal=int(time) // self.size, freq="D")
-        names = {("ns", 7 * DAY): "W", ("M", 3): "Q", ("M", 12): "Y"}
-        freq = str(self) if self.unit == "ns" else f"{self.size}{self.unit}"
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # periods of business days
-            return pd.Period(time, names.get((self.unit, self.size), freq))
+            given = (pd.Period(time, freq) for freq in freqs)
+            started = next((period for period in given if period.start_time == time), None)
+            return pd.Period(time, self._period_freq(time)) if started is None else started
+
+    def _period_freq(self, time: pd.Timestamp) -> Any:
+        """As pandas infers it for a frame.
+
+        A week ends on the time, and a quarter or year starts or ends on it.
+        """
+        last_month = time.month if time.is_month_end else (time.month - 2) % 12 + 1
+        anchored = {
+            ("ns", 7 * DAY): pd.offsets.Week(weekday=time.weekday()),
+            ("M", 3): pd.offsets.QuarterEnd(startingMonth=10 + (last_month - 1) % 3),
+            ("M", 12): pd.offsets.YearEnd(month=last_month),
+        }
+        return anchored.get(
+            (self.unit, self.size), str(self) if self.unit == "ns" else f"{self.size}{self.unit}"
+        )
 
     @property
     def longest_gap(self) -> int:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, get_args
 
 import numpy as np
+import pandas as pd
 
-from .covariates import Covariates
+from .covariates import MASK, Covariates
 from .entries import Entries
 from .frames import Columns, Frame
 from .grid import Grid
@@ -38,8 +39,12 @@ class Reader:
     future: tuple[str, ...] | None
     static: tuple[str, ...] | None
     """The covariates that the user named, by kind."""
-    needed: Covariates | None
-    """Those that the base needs; ``None`` if it takes any."""
+    needed: Covariates
+    """Those that the bases need."""
+    takes_any: bool
+    """Whether a base reads whichever come."""
+    trained: tuple[Columns, ...]
+    """The columns that the bases were trained on."""
 
     def __post_init__(self) -> None:
         if self.duplicates not in get_args(Duplicates):
@@ -52,13 +57,17 @@ class Reader:
         return (self.past or ()) + (self.future or ()) + (self.static or ())
 
     def frame(self, table: Any, held: Held | None, future: Any = None) -> Frame:
-        known = (self.needed or Covariates()) if held is None else held.kept
+        known = self.needed if held is None else held.kept
         columns = replace(self.columns, covariates=self.named + known.names)
         if held is None:
             rules = Placing(self.grid, bool(self.grid), self.duplicates, _no_phases)
         else:
             rules = Placing(held.grid, bool(self.grid), self.duplicates, held.phases)
-        return Frame(table, columns, rules, future)
+        return Frame(table, columns, rules, future, self.trained)
+
+    def columns_of(self, df: pd.DataFrame) -> Columns:
+        """The columns that the user named or, failing that, that a base was trained on."""
+        return self.columns.or_else(self.trained, df.columns)
 
     def entries(self, dataset: Any, held: Held | None) -> Entries:
         return Entries(dataset, self.grid if held is None else held.grid)
@@ -73,11 +82,12 @@ class Reader:
     def covariates(self, source: Source, adapters_read: bool) -> Covariates:
         """The ones to keep: those needed or named and, if the base or an adapter takes any, all offered."""
         offered = source.offered()
-        if isinstance(source, Entries) and self.needed is not None:  # the base's own are rows of these fields
+        masked = Covariates(offered.among((MASK,)).past)
+        offered = offered.among(tuple(name for name in offered.names if name != MASK))
+        if isinstance(source, Entries):  # the base's own are rows of these fields
             offered = replace(offered, **{kind: () for kind, names in vars(self.needed).items() if names})
-        takes_any = self.needed is None or adapters_read
-        read = () if self.needed is None else self.needed.names
-        if not takes_any and (unread := [name for name in self.named if name not in read]):
+        takes_any = self.takes_any or adapters_read
+        if not takes_any and (unread := [name for name in self.named if name not in self.needed.names]):
             warnings.warn(f"Neither the base nor an adapter reads the covariates {unread}.", stacklevel=2)
 
         def chosen(named: tuple[str, ...] | None, rest: tuple[str, ...]) -> tuple[str, ...]:
@@ -88,8 +98,10 @@ class Reader:
         future = chosen(self.future, offered.future)
         static = chosen(self.static, offered.static)
         past = chosen(self.past, tuple(name for name in offered.dynamic if name not in future))
-        labels = tuple(name for name in offered.categorical if name in past + future + static)
-        kept = (self.needed or Covariates()).joined(Covariates(past, future, static, labels))
+        labels = tuple(
+            name for name in offered.categorical if name in past + future + static + self.needed.names
+        )
+        kept = self.needed.joined(Covariates(past, future, static, labels))
         optional = self.optional(kept)
         if len(optional) > MOST_UNNAMED:
             warnings.warn(
@@ -97,13 +109,16 @@ class Reader:
                 f"{MOST_UNNAMED}. Name those that matter with future_covariates=... and past_covariates=...",
                 stacklevel=2,
             )
-            return kept.among(tuple(name for name in kept.names if name not in optional))
-        return kept
+            kept = kept.among(tuple(name for name in kept.names if name not in optional))
+        return kept.joined(masked)
+
+    def read_by_bases(self, kept: Covariates) -> Covariates:
+        return kept if self.takes_any else self.needed
 
     def optional(self, kept: Covariates) -> tuple[str, ...]:
         """Those that neither the user nor the base asked for. It is no error if they go missing."""
-        if self.needed is None:
-            return ()
+        if self.takes_any:
+            return kept.among((MASK,)).names
         return tuple(name for name in kept.names if name not in self.named + self.needed.names)
 
     def unused(self, frame: Frame, kept: Covariates) -> list[Hashable]:
@@ -118,7 +133,7 @@ class Reader:
         """The covariates that this source shows to be known ahead, unless the user or base said otherwise."""
         if self.future is not None or not isinstance(source, Frame) or source.future is None:
             return ()
-        fixed = self.named + (() if self.needed is None else self.needed.dynamic)
+        fixed = self.named + self.needed.dynamic
         return tuple(name for name in source.future.columns if name not in fixed)
 
 

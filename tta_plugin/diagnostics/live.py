@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import torch
 
 from ..combine.chain import Status
-from ..scores import TERMS, metrics
+from ..scores import ADAPTED, AVERAGE, BASE, TERMS, metrics
+from ..stream.output import with_leader
 from ..stream.stream import Stream
-from .wording import as_html, as_text, percent_gain
-
-FORECASTS = pd.Index(["base", "adapted"])
+from .wording import as_html, as_text, failure_lines, percent_gain
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,28 @@ class Report:
     """The forecasts asked for so far, scored as issued. Warm-up and ``fit`` are not counted."""
 
     metrics: pd.DataFrame
-    """Rows ``base`` and ``adapted``, with the columns of a backtest."""
+    """Rows ``base`` and ``adapted``, with the columns of a backtest.
+
+    Several bases each have a row too, and so has their plain ``average``.
+    """
     recent: pd.DataFrame
     """The same with a memory of about ten horizons: is it still helping?"""
     by_series: pd.DataFrame
-    """Each series' ``base`` and ``adapted`` MSE, its ``gain`` and ``recent gain`` in %, and its statuses."""
+    """Each series' ``base`` and ``adapted`` MSE, its ``gain`` and ``recent gain`` in %, and its statuses.
+
+    With several bases, also its ``leader``: the one that its corrections start from.
+    """
     weights: pd.Series
-    """The share of each adapter, and of the base, in the mean; averaged over series and leads."""
+    """The share of each adapter, and of each base, in the mean; averaged over series and leads."""
     statuses: pd.Series
     """How many forecasts had each status. All but the first two are fallbacks to the base."""
     expired: int
     """How many series were forgotten after ``expire_after`` steps of silence."""
+    failures: pd.Series
+    """If there are several bases: how many forecasts each failed to give."""
 
     def _lines(self) -> list[str]:
-        return [f"{self.expired:,} series expired."] if self.expired else []
+        return [f"{self.expired:,} series expired."] * bool(self.expired) + failure_lines(self.failures)
 
     def _sections(self) -> list[tuple[str, pd.DataFrame]]:
         return [
@@ -53,7 +61,8 @@ def report(stream: Stream) -> Report:
     store = stream.store
     running = stream.metrics
     slots = store.index.started
-    weights = stream.combiner.shares(slots).mean(0).nan_to_num().tolist()
+    several = stream.bases.several
+    standings = stream.standings
     running.score(early=True)
     sums = running.peek("sums")[slots]
     # The running sums cannot know the unit of MASE, which is taken from the history held now.
@@ -64,11 +73,12 @@ def report(stream: Stream) -> Report:
         unit = (values[:, season:] - values[:, :-season]).abs().nanmean(1)[:, None, None]
         sums[rows, ..., TERMS.index("scaled")] *= (1 / unit).nan_to_num(0.0, 0.0)
         sums[rows, ..., TERMS.index("scalable")] *= unit > 0
-    table = sums.cpu().numpy()
+    forecasts = pd.Index([BASE, ADAPTED, *several, *[AVERAGE] * bool(several)])
+    table = sums[:, :, [running.names.index(name) for name in forecasts]].cpu().numpy()
     labels = [status.label for status in Status]
     names = pd.Index([key.name for key in store.keys(slots)], tupleize_cols=False)
     base, adapted, recent_base, recent = (
-        metrics(part, names)["mse"] for part in table.reshape(-1, 4, len(TERMS)).swapaxes(0, 1)
+        metrics(part, names)["mse"] for part in table[:, :, :2].reshape(-1, 4, len(TERMS)).swapaxes(0, 1)
     )
     by_series = {
         "base": base,
@@ -76,11 +86,36 @@ def report(stream: Stream) -> Report:
         "gain": percent_gain(adapted, base),
         "recent gain": percent_gain(recent, recent_base),
     }
+    failures = []
+    if standings is not None:
+        by_series["leader"] = np.array(several)[standings.peek("leader")[slots].cpu().numpy()]
+        failures = standings.peek("failures").tolist()
     return Report(
-        metrics(table[:, 0].sum(0), FORECASTS),
-        metrics(table[:, 1].sum(0), FORECASTS),
+        metrics(table[:, 0].sum(0), forecasts),
+        metrics(table[:, 1].sum(0), forecasts),
         pd.DataFrame(by_series | dict(zip(labels, running["counts"][slots].T.cpu().numpy(), strict=True))),
-        pd.Series([*weights, 1 - sum(weights)], [*stream.combiner.experts, "base"]),
+        weights_table(stream, _shares(stream, slots).mean(0).nan_to_num()[None].cpu().numpy())
+        .iloc[0]
+        .rename(None),
         pd.Series(running["total counts"].cpu().numpy(), labels),
         int(stream.expiry["expired"]),
+        pd.Series(failures, several, np.int64),
     )
+
+
+def weights_table(stream: Stream, shares: np.ndarray) -> pd.DataFrame:
+    """From ``(rows, experts)``. One base is no expert, and has what the adapters leave."""
+    table = pd.DataFrame(shares, columns=list(stream.combiner.experts), dtype=float)
+    return table if stream.bases.several else table.assign(**{BASE: 1 - table.sum(axis=1)})
+
+
+def _shares(stream: Stream, slots: torch.Tensor) -> torch.Tensor:
+    """``(series, experts)``: their weights in each series' next forecast."""
+    applies = torch.ones(
+        len(slots), stream.task.horizon, len(stream.experts), dtype=torch.bool, device=slots.device
+    )
+    if stream.standings is None:
+        return stream.combiner.shares(slots, applies)
+    admitted = stream.standings.admitted(slots)
+    shares = stream.combiner.shares(slots, torch.cat([applies, admitted], 2))
+    return with_leader(shares, stream.standings.peek("leader")[slots] - admitted.shape[2])

@@ -10,8 +10,9 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from ..scores import ADAPTED, BASE, NAIVE
 from .plots import PICTURES, forecasts
-from .summary import ADAPTED, BASE, NAIVE, BacktestScores
+from .summary import BacktestScores
 from .wording import table_html
 
 LISTED_SERIES = 15

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .summary import ADAPTED, BASE, NAIVE, BacktestScores
+from ..scores import ADAPTED, BASE
+from .summary import BacktestScores
 from .wording import percent_gain
 
 GREY = "#8a8f98"
@@ -86,7 +87,7 @@ def gain_by_series(figure: Any, result: BacktestScores) -> None:
 
 
 def weights(figure: Any, result: BacktestScores) -> None:
-    """The share of each adapter in the mean, as the guard set it."""
+    """The share of each adapter and base in the mean, as the guard set it."""
     (axes,) = _axes(figure)
     table = result.weights
     colours = [*np.resize([BLUE, *OTHERS], table.shape[1] - 1), "#d0d7de"]
@@ -158,7 +159,7 @@ def _axes(figure: Any, count: int = 1) -> list[Any]:
 
 
 def _runs(result: BacktestScores) -> list[tuple[str, str]]:
-    names = [name for name in result.summary.index if name not in (BASE, NAIVE)]
+    names = [name for name in result.seconds.index if name != BASE]
     return list(zip(names, np.resize([BLUE, *OTHERS], len(names)), strict=True))
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..scores import BASE
 from .channels import ChannelAnalysis
-from .summary import BASE, BacktestScores
+from .summary import BacktestScores
 
 
 class BacktestResult(BacktestScores):

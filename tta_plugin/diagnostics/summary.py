@@ -8,13 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ..predictor import TTAPredictor
-from ..scores import COUNT, metrics
+from ..scores import ADAPTED, BASE, COUNT, NAIVE, metrics
 from .scoreboard import Scoreboard
-from .wording import as_html, as_text, percent_gain
+from .wording import as_html, as_text, failure_lines, percent_gain
 
-BASE = "base"
-ADAPTED = "adapted"
-NAIVE = "seasonal naive"
 RESAMPLES = 2000
 FEWEST_BLOCKS = 5
 
@@ -32,7 +29,9 @@ class BacktestScores:
     statuses: pd.Series
     """How many forecasts had each status."""
     weights: pd.DataFrame
-    """By cutoff: the share of each adapter, and of the base, in the mean."""
+    """By cutoff: the share of each adapter, and of each base, in the mean."""
+    failures: pd.Series
+    """If there are several bases: how many forecasts each failed to give."""
     _boards: dict[str, Scoreboard]
     _cutoffs: pd.Index
     """The distinct ones, in time order."""
@@ -56,7 +55,10 @@ class BacktestScores:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """The MSE, MAE, MASE, WQL and coverage of ``base``, ``adapted`` and any compared adapter."""
+        """The MSE, MAE, MASE, WQL and coverage of ``base``, ``adapted`` and any compared adapter.
+
+        Several bases each have a row too, and so has their plain ``average``.
+        """
         return self.summary.drop(index=NAIVE).loc[:, :"coverage"]
 
     @cached_property
@@ -85,7 +87,7 @@ class BacktestScores:
         count, base = self._boards[BASE].by_window.T
         rows = {}
         for name, board in self._boards.items():
-            if name not in (BASE, NAIVE):
+            if name != BASE and name in self.seconds:
                 regret = (board.by_window[:, 1] - base)[count > 0] / count[count > 0]
                 harm = regret[regret > 0]
                 rows[name] = np.array([regret.sum(), len(harm), harm.sum()]) / np.maximum(
@@ -134,6 +136,7 @@ class BacktestScores:
             f"{(gains < 0).sum():,}.",
             f"{self.statuses.sum():,} forecasts of {len(self.by_lead)} steps: {counts}.",
             f"The base took {self.seconds[BASE]:.1f} s, and adapting {self.seconds[ADAPTED]:.1f} s.",
+            *failure_lines(self.failures),
         ]
         if mse[NAIVE] < mse[ADAPTED]:
             facts.insert(1, "The seasonal-naive control has a lower error than the adapted forecast.")
@@ -141,6 +144,8 @@ class BacktestScores:
 
     def _content(self) -> tuple[list[str], list[tuple[str, pd.DataFrame]]]:
         sections = [("Errors, and the gain in MSE", self.summary), ("Harm per window", self.reliability)]
+        if len(self.failures):
+            sections.insert(1, ("Weights", self.weights.mean().to_frame("").T))
         return [repr(self.predictor), self.verdict, *self.facts()], sections
 
     def __repr__(self) -> str:
@@ -160,7 +165,8 @@ class BacktestScores:
         errors = self.by_cutoff[[name, BASE]].to_numpy()
         count = len(errors)
         length = max(2 * self._overlap - 1, round(count ** (1 / 3)))
-        if name == BASE or count < FEWEST_BLOCKS * length:
+        same_windows = (self._boards[name].by_window[:, 0] == self._boards[BASE].by_window[:, 0]).all()
+        if name == BASE or not same_windows or count < FEWEST_BLOCKS * length:
             return np.full(2, np.nan)
         totals = np.vstack([np.zeros(2), errors, errors[:length]]).cumsum(0)
         blocks = totals[length : length + count] - totals[:count]

@@ -13,6 +13,15 @@ def percent_gain(error: Any, base_error: Any) -> Any:
     return 100 * (1 - error / base_error)
 
 
+def failure_lines(failures: pd.Series) -> list[str]:
+    """A sentence for each base that failed."""
+    return [
+        f"The base {name!r} failed in {count:,} forecasts, which its errors leave out."
+        for name, count in failures.items()
+        if count
+    ]
+
+
 def _style(table: pd.DataFrame) -> dict[str, Any]:
     percents = {name: "{:+.1f}".format for name in table.columns if str(name).endswith(("gain", "%"))}
     return {"float_format": "{:.5g}".format, "formatters": percents, "na_rep": "-"}

@@ -13,6 +13,7 @@ from ..data.panel import SeriesKey
 from ..state import State, form_of
 from ..stream.stream import Stream
 from .folder import StateError
+from .lineage import Lineage
 from .migrations import Arrays, by_component, migrate, saved_experts, version_of, with_sources
 from .plain import as_text, from_plain, is_same, to_plain
 
@@ -20,6 +21,8 @@ HISTORY = ("index", "store", "history", "covariate", "expiry")
 """The kinds of component that depend on neither the base nor the adapters."""
 OWNED = ("adapter", "schedule", "pending")
 """The kinds of component that an expert has."""
+BY_BASE = ("metrics", "pending:metrics", "standings", "pending:standings")
+"""The components that have columns for each base, besides the guard's."""
 
 
 def snapshot(stream: Stream) -> tuple[Arrays, dict[str, Any]]:
@@ -39,7 +42,8 @@ def snapshot(stream: Stream) -> tuple[Arrays, dict[str, Any]]:
     return arrays, _identity(stream) | {
         "adapter": to_plain(stream.settings.adapters),
         "presets": list(stream.settings.presets),
-        "channels": stream.base.channels,
+        "channels": stream.bases.first.channels,
+        "bases": list(stream.bases.several),
         "warms_up": stream.warms_up,
         "zone": stream.store.zone,
         "covariates": to_plain(asdict(stream.store.kept)),
@@ -49,44 +53,105 @@ def snapshot(stream: Stream) -> tuple[Arrays, dict[str, Any]]:
 
 
 def restore(
-    stream: Stream, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], history_only: bool = False
+    stream: Stream,
+    arrays: Mapping[str, np.ndarray],
+    header: Mapping[str, Any],
+    lineage: Lineage | None = None,
 ) -> None:
-    """Fill a new stream from a snapshot. With ``history_only``, each series warms up again."""
+    """Fill a new stream from a snapshot. Without a ``lineage``, it must have the same bases.
+
+    If none of the saved bases is left, it takes only the history, and each series warms up again.
+    """
     identity = _identity(stream)
-    for name in ("frequency", "history_length") if history_only else identity:
-        if header[name] != identity[name]:
-            made, given = (
-                Grid(*side[name]) if name == "frequency" else side[name] for side in (header, identity)
-            )
+    if lineage is None:
+        identity["bases"] = list(stream.bases.several)
+        lineage = Lineage.unchanged(len(stream.bases.runners))
+    if not lineage.keeps_any:
+        identity = {name: identity[name] for name in ("frequency", "history_length")}
+    elif lineage.kept[0] != 0:  # it is the first base's
+        del identity["context_length"]
+    for name, given in identity.items():
+        if (made := header.get(name, [])) != given:
+            made, given = (Grid(*side) if name == "frequency" else side for side in (made, given))
             raise StateError(f"The state was made with {name} = {made}, but this predictor has {given}.")
     saved = {name: Arrays() for name in header["components"]} | by_component(arrays)
-    index = stream.store.index
-    index.set_keys([key and SeriesKey(from_plain(key[0]), key[1]) for key in header["series"]])
+    stream.store.index.set_keys([key and SeriesKey(from_plain(key[0]), key[1]) for key in header["series"]])
     stream.store.zone = header["zone"]
-    if history_only:
-        for name, component in stream.components.items():
-            if name.partition(":")[0] in HISTORY and name in saved:
-                _restore(stream, name, component, saved[name], header["components"][name])
-        stream.grow()
+    for name, component in stream.components.items():
+        # Another base may need another covariate, which starts empty.
+        if name.partition(":")[0] in HISTORY and (name in saved or lineage.is_unchanged):
+            _restore(stream, name, component, *_saved_as(name, saved, header))
+    stream.grow()
+    if lineage.keeps_any:
+        _restore_learned(stream, saved, header, lineage)
+    else:
         stream.restart()
-        return
 
+
+def _restore_learned(
+    stream: Stream, saved: Mapping[str, Arrays], header: Mapping[str, Any], lineage: Lineage
+) -> None:
+    started = stream.store.index.started
+    lost_leader = stream.store.tensor(lineage.lost_leader(saved.get("standings"), len(header["series"])))[
+        started
+    ]
     was_called = _match_experts(stream, header)
+    for expert in stream.experts:
+        # What an adapter knows of errors is of no use once their base is gone, and the first base shapes its
+        # task.
+        errors_are_void = lineage.origins[0] != 0 or (len(started) > 0 and bool(lost_leader.all()))
+        if header["context_length"] != stream.task.context_length or (
+            expert.pending is not None and errors_are_void
+        ):
+            was_called[expert.name] = None
+
+    saved_bases = header.get("bases", [])
+    sources = list(was_called.values())
+    if stream.bases.several:
+        sources += [saved_bases[old] if saved_bases and old is not None else None for old in lineage.kept]
     for name, component in stream.components.items():
         kind, _, owner = name.partition(":")
-        if kind in OWNED and owner in was_called and was_called[owner] is None:
+        is_owned = kind in OWNED and owner in was_called
+        if kind in HISTORY or (is_owned and was_called[owner] is None):
             continue
-        old_name = f"{kind}:{was_called[owner]}" if kind in OWNED and owner in was_called else name
-        if old_name not in header["components"]:
-            raise StateError(f"The state lacks its component {old_name!r}.")
-        own = saved[old_name]
+        if name in BY_BASE and not lineage.is_unchanged:
+            _rearrange(stream, name, saved, header, lineage)
+            continue
+        own, entry = _saved_as(f"{kind}:{was_called[owner]}" if is_owned else name, saved, header)
         if name in ("guard", "pending:review"):
-            own = with_sources(own, saved_experts(header), list(was_called.values()))
-        _restore(stream, name, component, own, header["components"][old_name])
+            own = with_sources(own, [*saved_experts(header), *saved_bases], sources)
+        _restore(stream, name, component, own, entry)
     stream.grow()
+
+    if not lineage.is_unchanged:
+        stream.cache["revised"].fill_(True)
+        if lost_leader.any():
+            stream.forget_errors(started[lost_leader])
     for expert in stream.experts:
-        if was_called[expert.name] is None and len(index.started):
-            expert.study(index.started)
+        if was_called[expert.name] is None and len(started):
+            expert.study(started)
+
+
+def _rearrange(
+    stream: Stream, name: str, saved: Mapping[str, Arrays], header: Mapping[str, Any], lineage: Lineage
+) -> None:
+    """Restore a component that has columns by base. The forecasts that waited for it are not scored."""
+    component = stream.components[name]
+    if name == "metrics":
+        own, entry = _saved_as(name, saved, header)
+        _restore(stream, name, component, lineage.metrics(own), entry)
+    elif name == "standings":
+        blank = {key: array.cpu().numpy() for key, array in component.export().items()}
+        _restore(
+            stream, name, component, lineage.standings(saved.get(name), blank), {"version": version_of(name)}
+        )
+
+
+def _saved_as(name: str, saved: Mapping[str, Arrays], header: Mapping[str, Any]) -> tuple[Arrays, Any]:
+    """A component's arrays, and its entry in the header."""
+    if name not in header["components"]:
+        raise StateError(f"The state lacks its component {name!r}.")
+    return saved[name], header["components"][name]
 
 
 def _match_experts(stream: Stream, header: Mapping[str, Any]) -> dict[str, str | None]:
@@ -126,7 +191,7 @@ def _restore(stream: Stream, name: str, component: State, arrays: Arrays, entry:
             f"The state {verb} array {differing[0]!r} of {name!r}. A component that changes its arrays needs "
             "a new version."
         )
-    tensors = {key: torch.as_tensor(array, device=stream.base.device) for key, array in arrays.items()}
+    tensors = {key: torch.as_tensor(array, device=stream.store.device) for key, array in arrays.items()}
     for key, form in forms.items():
         found = entry.get("began_as", {}).get(key, form_of(tensors[key]))
         if found is None and key in component.initial_rows:  # unknown, but a series' row must fit in any case

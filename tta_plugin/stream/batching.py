@@ -13,36 +13,36 @@ from torch import Tensor
 from ..adapters import Windows
 from ..arrays import NEVER, batches
 from ..backbones import Forecast
-from ..combine.chain import FrozenForecast, as_given, normalise
+from ..combine.chain import FrozenForecast
 from ..data.panel import Panel, Requests
-from .assessment import assess
+from .bases import Bases
 from .buffer import SLACK
-from .runner import Runner
 from .stream import Stream
 
 VALUES_PER_CUTOFF_BATCH = 2**22
 
 
 class CutoffBatch:
-    """The base's forecasts for the requests ``start:stop``, normalised as far as the scales will last."""
+    """The bases' forecasts for the requests ``start:stop``, normalised as far as the scales will last."""
 
-    def __init__(self, stream: Stream, start: int, windows: Windows, base: Forecast) -> None:
+    def __init__(self, stream: Stream, start: int, windows: Windows, forecasts: list[Forecast]) -> None:
         self.stream = stream
         self.start = start
         self.stop = start + len(windows)
         self.windows = windows
-        self.base = base
+        self.forecasts = forecasts
         self._frozen: FrozenForecast | None = None
         self._rows = slice(0, 0)
-        self._scale_updates = 0
+        self._updates = 0
 
     def steady_until(self, position: int) -> int:
         """Normalise from this request on, unless that is done. Returns the end of what is."""
         row = position - self.start
-        scales = self.stream.store.scales
-        if row >= self._rows.stop or self._scale_updates != scales.updates:
+        standings = self.stream.standings
+        updates = self.stream.store.scales.updates + (0 if standings is None else standings.updates)
+        if row >= self._rows.stop or self._updates != updates:
             self._rows = slice(row, self._next_rescaling(row))
-            self._scale_updates = scales.updates
+            self._updates = updates
             self._frozen = self._normalise(self._rows)
         return self.start + self._rows.stop
 
@@ -52,21 +52,18 @@ class CutoffBatch:
         return self._frozen[start - offset : stop - offset]
 
     def _normalise(self, rows: slice) -> FrozenForecast:
-        store = self.stream.store
-        windows = store.scales.refreshed(self.windows[rows])
-        base = self.base[rows]
-        if not self.stream.experts:
-            return as_given(windows, base)
-        status, limits = assess(store, windows, base)
-        return normalise(windows, base, status, limits)
+        windows = self.stream.store.scales.refreshed(self.windows[rows])
+        return self.stream.frozen(windows, [each[rows] for each in self.forecasts])
 
     def _next_rescaling(self, row: int) -> int:
         """The first row for which a review may have changed a scale. A wrong guess only costs time."""
         review = self.stream.review
         step = review.closes + self.stream.review_period if review.learned else review.quiet_until
         cutoff = self.windows.cutoff.cpu().numpy()
-        if step >= cutoff[-1] or not self.stream.experts:
+        if step >= cutoff[-1] or not self.stream.adapts:
             return len(cutoff)
+        if self.stream.standings is not None:  # any review may change a leader
+            return int(np.searchsorted(cutoff, max(step, cutoff[row]), "right"))
         stale = self.stream.store.scales.is_stale(self.windows.slot[row:], self.windows.cutoff[row:])
         first = cutoff[row:][stale.cpu().numpy()].min(initial=cutoff[-1] + 1)
         return int(np.searchsorted(cutoff, max(step, first - 1), "right"))
@@ -75,11 +72,11 @@ class CutoffBatch:
 class CutoffQueue:
     """The requests that are still to be answered. Those with one cutoff and phase form a moment."""
 
-    def __init__(self, stream: Stream, panel: Panel, base: Runner) -> None:
+    def __init__(self, stream: Stream, panel: Panel, bases: Bases) -> None:
         self.stream = stream
         self.store = stream.store
         self.panel = panel
-        self.base = base
+        self.bases = bases
         self.order = panel.time_order()
         self.requests = panel.requests[self.order]
         self.slots = self.store.index.find(panel.keys)
@@ -93,7 +90,8 @@ class CutoffQueue:
         self._unstored = Requests.none()  # of the moment admitted last
         self.batch: CutoffBatch | None = None
         task = stream.task
-        values_per_row = max(task.context_length, 4 * task.season) + task.horizon * len(task.levels)
+        values_per_row = max(bases.longest_context, 4 * task.season)
+        values_per_row += task.horizon * len(task.levels) * len(bases.runners)
         self.most_rows = max(1, VALUES_PER_CUTOFF_BATCH // values_per_row)
         self._series_held = len(self.store.index)
 
@@ -200,11 +198,11 @@ class CutoffQueue:
         windows = self.windows(slice(start, min(self.stored, start + 2 * self.most_rows)))
         if len(windows) > self.most_rows:  # one moment is too large, and goes in parts
             windows = self._first_part(windows)
-        return CutoffBatch(self.stream, start, windows, self.base.forecast(self.base.contexts(windows)))
+        return CutoffBatch(self.stream, start, windows, self.bases.forecast(windows))
 
     def _first_part(self, windows: Windows) -> Windows:
         reads_group = any(expert.adapter.reads_group for expert in self.stream.experts)
-        label = windows.group if reads_group else self.base.window_numbers(windows)
+        label = windows.group if reads_group else self.bases.window_numbers(windows)
         part = batches(label, self.most_rows)[0]
         if part.stop == len(windows) and self.position + part.stop < self.stored:  # a group runs on
             return self._first_part(self.windows(slice(self.position, self.stored)))

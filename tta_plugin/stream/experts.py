@@ -10,6 +10,7 @@ from torch import Tensor
 from ..adapters import Adapter, Proposal, Windows
 from ..adapters.windows import AnyWindows
 from ..arrays import NEVER, take_rows
+from ..combine.chain import FrozenForecast
 from ..state import State, form_of
 from .memory import RememberedForecasts
 from .pending import PendingForecasts
@@ -129,8 +130,9 @@ class Expert:
         if type(self.adapter).study is not Adapter.study:
             self.adapter.study(self.state, self.own(self.store.latest(slots)))
 
-    def propose(self, windows: Windows) -> Proposal:
+    def propose(self, forecast: FrozenForecast) -> Proposal:
         """The adapter's proposal as a change from the frozen mean; NaN where it must not apply."""
+        windows = forecast.windows
         proposal = self.adapter.propose(self.state.view(), self.own(windows))
         shape = tuple(windows.frozen.shape)
         levels = len(windows.task.levels)
@@ -138,6 +140,8 @@ class Expert:
             if found is not None and found.shape != wanted:
                 raise ValueError(f"{self.name} proposed shape {tuple(found.shape)}, not {wanted}.")
         frozen = windows.once("frozen", lambda: windows.frozen.where(windows.usable[:, None], torch.nan))
+        if forecast.lineup is not None and self.pending is not None:  # it has learned another base's errors
+            frozen = frozen.masked_fill(forecast.lineup.stands_in[:, None], torch.nan)
         quantiles = None if proposal.quantiles is None else proposal.quantiles.float() - frozen[..., None]
         return Proposal(proposal.mean.float() - frozen, quantiles)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ..arrays import NEVER
 from ..data.panel import Panel
+from .bases import Bases
 from .batching import CutoffQueue
 from .output import AdaptedForecast, Answers
-from .runner import Runner
 from .stream import Stream
 from .survey import survey
 from .warmup import plan_fit, plan_warmup
@@ -27,7 +27,7 @@ def run(stream: Stream, cutoffs: CutoffQueue, live: bool) -> Answers:
         positions, frozen, batches = cutoffs.forecast()
 
         # 4. Propose a corrected forecast, once per expert.
-        proposals = {expert.name: expert.propose(frozen.windows) for expert in stream.experts}
+        proposals = stream.propose(frozen, live)
 
         # 5. Guard: weigh the proposals against the base by their record.
         correction = stream.combiner.weigh(frozen, proposals)
@@ -42,18 +42,18 @@ def run(stream: Stream, cutoffs: CutoffQueue, live: bool) -> Answers:
         yield positions, adapted
 
 
-def forecast(stream: Stream, panel: Panel, base: Runner | None = None, samples: bool = False) -> Answers:
-    """Answer the panel's requests, with frozen forecasts from ``base``: by default, the stream's own."""
-    base = base or stream.base
-    cutoffs = CutoffQueue(stream, panel, base)
+def forecast(stream: Stream, panel: Panel, bases: Bases | None = None, samples: bool = False) -> Answers:
+    """Answer the panel's requests, with frozen forecasts from ``bases``: by default, the stream's own."""
+    bases = bases or stream.bases
+    cutoffs = CutoffQueue(stream, panel, bases)
     while cutoffs:
         newcomers = cutoffs.admit()
-        if len(newcomers) and (warmup := plan_warmup(stream, panel, newcomers, base)):
+        if len(newcomers) and (warmup := plan_warmup(stream, panel, newcomers, bases)):
             survey(stream, warmup)
-            replay(stream, warmup.replay, warmup.base)
+            replay(stream, warmup.replay, warmup.bases)
             stream.hasten(cutoffs.step)
         if len(repeated := cutoffs.repeated()):
-            if cached := _cached(stream, cutoffs, base, samples):
+            if cached := _cached(stream, cutoffs, bases, samples):
                 yield cutoffs.skip(), cached
                 continue
             stream.withdraw(repeated, cutoffs.step)
@@ -62,9 +62,9 @@ def forecast(stream: Stream, panel: Panel, base: Runner | None = None, samples: 
         stream.store.index["reported"][stream.store.tensor(cutoffs.slots[cutoffs.slots >= 0])] = True
 
 
-def replay(stream: Stream, panel: Panel, base: Runner) -> None:
+def replay(stream: Stream, panel: Panel, bases: Bases) -> None:
     """Answer the panel's requests only to learn from them."""
-    cutoffs = CutoffQueue(stream, panel, base)
+    cutoffs = CutoffQueue(stream, panel, bases)
     while cutoffs:
         cutoffs.admit()
         deque(run(stream, cutoffs, live=False), maxlen=0)
@@ -73,7 +73,7 @@ def replay(stream: Stream, panel: Panel, base: Runner) -> None:
 def fit(stream: Stream, panel: Panel, step: int | None) -> None:
     """Replay whole series as prior knowledge, and learn from all of it at the end."""
     panel = plan_fit(stream, panel, step)
-    replay(stream, panel, stream.base)
+    replay(stream, panel, stream.bases)
     if len(panel.requests):
         last = int(panel.requests.cutoff.max())
         stream.hasten(last)
@@ -81,16 +81,20 @@ def fit(stream: Stream, panel: Panel, step: int | None) -> None:
     stream.expiry.skip(stream.update(panel))
 
 
-def _cached(stream: Stream, cutoffs: CutoffQueue, base: Runner, samples: bool) -> AdaptedForecast | None:
+def _cached(stream: Stream, cutoffs: CutoffQueue, bases: Bases, samples: bool) -> AdaptedForecast | None:
     """The next moment's forecasts, if all were issued already from the same input."""
     cutoffs.reveal()
     windows = cutoffs.windows(cutoffs.moment)
     if not stream.cache.holds(windows):
         return None
     cached = stream.cache.recall(windows.slot)
-    if base is stream.base and not samples:
+    if bases is stream.bases and not samples:
         return cached
-    frozen = base.forecast(base.contexts(windows))
-    if base is not stream.base and not stream.cache.came_from(windows.slot, frozen):
+    if bases is not stream.bases and bases.several:  # the cache knows only what the first one gave
         return None
+    frozen, *others = bases.forecast(windows)
+    if bases is not stream.bases and not stream.cache.came_from(windows.slot, frozen):
+        return None
+    if stream.standings is not None:
+        frozen = stream.standings.line_up(windows, [frozen, *others]).reference(stream.task.levels)
     return replace(cached, base_samples=frozen.samples)

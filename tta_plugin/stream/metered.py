@@ -16,10 +16,10 @@ from .runner import Runner
 class Metered(Runner):
     """Kept forecasts go to a temporary file, because a long backtest's would not fit in memory."""
 
-    def __init__(self, runner: Runner, keeps: bool, progress: Callable[[Contexts], None]) -> None:
+    def __init__(self, runner: Runner, keeps: bool) -> None:
         vars(self).update(vars(runner))
         self.seconds = 0.0
-        self._progress = progress
+        self.progress: Callable[[Contexts], None] = lambda batch: None
         self._file: IO[bytes] | None = tempfile.TemporaryFile() if keeps else None  # noqa: SIM115
         self._rows: dict[tuple[SeriesKey, int], int] = {}
         self._shape: tuple[int, ...] = ()
@@ -29,7 +29,7 @@ class Metered(Runner):
             self._file.close()
 
     def answered(self, batch: Contexts) -> None:
-        self._progress(batch)
+        self.progress(batch)
 
     def forecast(self, contexts: Contexts) -> Forecast:
         if self._file is None:

@@ -1,12 +1,15 @@
 """The running record of the forecasts that a user asked for: their statuses and their errors."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from ..adapters import Windows
 from ..arrays import VALUES_PER_BATCH, batches, sum_by, take_rows
-from ..combine.chain import Status
-from ..scores import TERMS, Scorer
+from ..backbones import Forecast
+from ..combine.chain import Status, quantiles_of
+from ..scores import ADAPTED, AVERAGE, BASE, LEADER, TERMS, Scorer
 from ..state import State
 from .output import AdaptedForecast
 from .pending import PendingForecasts, Table
@@ -18,16 +21,24 @@ RECENT_HORIZONS = 10
 """A series' recent errors count half after this many horizons of steps."""
 
 
+def forecast_names(several: Sequence[str]) -> list[str]:
+    """The forecasts that are scored. The first is the one that corrections start from."""
+    return [LEADER, ADAPTED, BASE, AVERAGE, *several] if several else [BASE, ADAPTED]
+
+
 class RunningMetrics(State):
-    def __init__(self, store: SeriesStore, scorer: Scorer) -> None:
+    def __init__(self, store: SeriesStore, scorer: Scorer, several: Sequence[str]) -> None:
+        self.names = forecast_names(several)
         self.store = store
         self.scorer = scorer
         self.horizon = store.task.horizon
         counts = torch.zeros(len(Status), dtype=torch.long)
-        sums = torch.zeros(2, 2, len(TERMS), dtype=torch.float64)  # all and recent; base and adapted
+        sums = torch.zeros(2, len(self.names), len(TERMS), dtype=torch.float64)  # of all and of recent errors
         super().__init__({"total counts": counts.clone()}, {"counts": counts, "sums": sums})
         self.to(store.device)
-        issued = torch.zeros(self.horizon, 2 * len(store.task.levels) + 1, dtype=torch.half)
+        issued = torch.zeros(
+            self.horizon, len(self.names) * (len(store.task.levels) + 1) - 1, dtype=torch.half
+        )
         self.pending = PendingForecasts(store, SCORED_PER_HORIZON, issued=issued)
 
     def count(self, slot: Tensor, status: Tensor, sign: int = 1) -> None:
@@ -35,10 +46,20 @@ class RunningMetrics(State):
         self["total counts"] += sign * torch.bincount(status, minlength=len(Status))
 
     def await_actuals(self, windows: Windows, forecast: AdaptedForecast) -> None:
-        """Hold some of these forecasts, in scaled units and measured from the frozen mean."""
+        """Hold some of these forecasts, in scaled units and measured from the frozen mean.
+
+        They are held as the first one's quantiles, and then each other one's quantiles and mean.
+        """
         rows = self.pending.choose(windows)
-        parts = [forecast.base_quantiles[rows], forecast.quantiles[rows], forecast.mean[rows, :, None]]
-        issued = torch.cat(parts, 2).sub_(forecast.base_mean[rows, :, None])
+        first = Forecast(forecast.base_mean, forecast.base_quantiles)
+        others = [Forecast(forecast.mean, forecast.quantiles)]
+        if forecast.lineup is not None:
+            others += [first, *forecast.lineup.average_and_each()]
+            first = forecast.lineup.leading()
+        parts = [quantiles_of(first)[rows]]
+        for other in others:
+            parts += [quantiles_of(other)[rows], other.mean[rows, :, None]]
+        issued = torch.cat(parts, 2).sub_(first.mean[rows, :, None])
         issued /= windows.scale.where(windows.usable, torch.nan)[rows, None, None]
         self.pending.add(windows, rows, {"issued": issued.float().half()})
 
@@ -58,9 +79,10 @@ class RunningMetrics(State):
         scale = rows["scale"][:, None]
         frozen = rows["frozen"] * scale + rows["loc"][:, None]
         values = rows["issued"].float().double().mul_(scale[..., None]).add_(frozen[..., None])
-        base, adapted = values[..., :-1].chunk(2, -1)
+        levels = len(self.store.task.levels)
+        others = values[..., levels:].split(levels + 1, -1)
+        pairs = [(frozen, values[..., :levels]), *((other[..., -1], other[..., :-1]) for other in others)]
         unit = torch.ones_like(rows["scale"])
-        pairs = ((frozen, base), (values[..., -1], adapted))
         terms = torch.stack([self.scorer.sums(*pair, actual, unit).by_row for pair in pairs], 1)
 
         # recent = sum(terms * 0.5 ** half-lives since), where a window ages the others only once

@@ -12,6 +12,7 @@ from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH
 from ..backbones import Forecast
 from ..combine.chain import Correction, FrozenForecast, Status, move_samples, quantiles_of
+from ..combine.lineup import Lineup
 from ..config import Settings
 from ..state import State
 
@@ -30,14 +31,24 @@ class AdaptedForecast:
     shares: Tensor | None = None
     """``(rows, experts)``: their weights in the mean."""
     base_samples: Tensor | None = None
+    lineup: Lineup | None = None
+    """If there are several bases: all their forecasts. The ``base`` columns are then the first one's."""
 
     @classmethod
     def of(cls, frozen: FrozenForecast, final: Correction) -> "AdaptedForecast":
         base = frozen.base
-        levels = len(frozen.windows.task.levels)
-        quantiles = final.quantiles.expand(-1, -1, levels)
-        base_quantiles = quantiles_of(base).expand(-1, -1, levels)
-        return cls(final.mean, quantiles, base.mean, base_quantiles, final.status, final.shares, base.samples)
+        levels = frozen.windows.task.levels
+        status = final.status
+        shares = final.shares
+        if (lineup := frozen.lineup) is not None and shares is not None:
+            base = lineup.reference(levels)
+            shares = with_leader(shares, lineup.leader - lineup.means.shape[1])
+            # These two say that the first base stands, which it does not where another one leads.
+            uncorrected = (status == Status.NO_GAIN_YET) | (status == Status.LOSING)
+            status = status.masked_fill(uncorrected & (lineup.leader > 0), Status.ADAPTED)
+        quantiles = final.quantiles.expand(-1, -1, len(levels))
+        base_quantiles = quantiles_of(base).expand(-1, -1, len(levels))
+        return cls(final.mean, quantiles, base.mean, base_quantiles, status, shares, base.samples, lineup)
 
     @classmethod
     def join(cls, parts: Sequence["AdaptedForecast"]) -> "AdaptedForecast":
@@ -50,7 +61,16 @@ class AdaptedForecast:
             return torch.cat(columns)
 
         has_shares = all(part.shares is not None for part in parts)
-        return cls(*map(joined, ForecastCache.columns + ("shares",) * has_shares))
+        lineups = [part.lineup for part in parts if part.lineup is not None]
+        lineup = Lineup.join(lineups) if lineups else None
+        columns = {name: joined(name) for name in ForecastCache.columns + ("shares",) * has_shares}
+        return cls(**columns, lineup=lineup)
+
+
+def with_leader(shares: Tensor, column: Tensor) -> Tensor:
+    """``(rows, experts)``, with what the experts leave of 1 added to the ``column`` of each row's leader."""
+    rows = torch.arange(len(shares), device=shares.device)
+    return shares.index_put((rows, column), 1 - shares.sum(1), accumulate=True)
 
 
 Answers = Iterator[tuple[np.ndarray, AdaptedForecast]]
@@ -62,7 +82,8 @@ class ForecastCache(State):
 
     columns: tuple[str, ...] = ("mean", "quantiles", "base_mean", "base_quantiles", "status")
 
-    def __init__(self, task: Task, device: torch.device) -> None:
+    def __init__(self, task: Task, longest_context: int, device: torch.device) -> None:
+        self.longest_context = longest_context
         mean = torch.zeros(task.horizon, dtype=torch.float64)
         quantiles = torch.zeros(task.horizon, len(task.levels), dtype=torch.float64)
         rows = dict(zip(self.columns, (mean, quantiles, mean, quantiles, torch.tensor(0)), strict=True))
@@ -76,7 +97,7 @@ class ForecastCache(State):
         slot = windows.slot[rows]
         for name in self.columns:
             self.put(name, slot, getattr(forecast, name)[rows])
-        self["shown"][slot] = _shown(windows)[rows]
+        self["shown"][slot] = self._shown(windows)[rows]
         self["revised"][slot] = False
 
     def has_cutoff(self, slot: Tensor, cutoff: Tensor) -> Tensor:
@@ -84,7 +105,7 @@ class ForecastCache(State):
 
     def holds(self, windows: Windows) -> bool:
         """Whether all these forecasts were issued already, from the same input."""
-        same_input = (self["shown"][windows.slot] == _shown(windows)) & ~self["revised"][windows.slot]
+        same_input = (self["shown"][windows.slot] == self._shown(windows)) & ~self["revised"][windows.slot]
         return bool((self.has_cutoff(windows.slot, windows.cutoff) & same_input).all())
 
     def came_from(self, slot: Tensor, base: Forecast) -> bool:
@@ -94,7 +115,10 @@ class ForecastCache(State):
         return all(self.peek(name)[slot].isclose(value, 0, 0, equal_nan=True).all() for name, value in pairs)
 
     def recall(self, slot: Tensor) -> AdaptedForecast:
-        return AdaptedForecast(*(self.peek(name)[slot] for name in self.columns))
+        return AdaptedForecast(**{name: self.peek(name)[slot] for name in self.columns}, lineup=None)
+
+    def _shown(self, windows: Windows) -> Tensor:
+        return windows.context_length.clamp(max=self.longest_context)
 
 
 def in_large_parts(answers: Answers) -> Answers:
@@ -133,7 +157,3 @@ def collect(
                 columns[name] = np.empty((requests, *array.shape[1:]), array.dtype)
             columns[name][rows] = array
     return columns | {"status": LABELS[columns["status"]]}
-
-
-def _shown(windows: Windows) -> Tensor:
-    return windows.context_length.clamp(max=windows.task.context_length)

@@ -1,21 +1,22 @@
 """Calls a backbone on windows, in bounded batches, and puts its output in one form."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..adapters import Windows
-from ..arrays import DECILES, batches, interpolate, runs
+from ..arrays import DECILES, batches, converted, interpolate, runs
 from ..backbones.gaps import fill_gaps, last_columns
-from ..backbones.protocol import Backbone, Catalog, Contexts, Forecast
-from ..data.grid import Grid
-from ..data.panel import Panel
+from ..backbones.isolation import backward_through_rnns
+from ..backbones.protocol import Backbone, Contexts, Forecast
+from .catalog import BaseCatalog
+from .store import SeriesStore
 
 DEFAULT_CONTEXT = 512
 SMALL_MODEL = 10**7
@@ -24,16 +25,29 @@ POINTS_PER_BATCH = {"cpu": 2**15, "cuda": 2**20}
 """On a CPU, a transformer is fastest while its activations stay in the cache."""
 
 
-def context_for(backbone: Backbone, asked: int | None, season: int) -> int:
+def context_for(backbone: Backbone, asked: int | None, season: int, alone: bool = True) -> int:
+    """One length is asked of all bases, so among several, one that needs its own keeps it."""
+    if not alone and backbone.fixed_context and backbone.context_length:
+        return backbone.context_length
     return asked or backbone.context_length or max(DEFAULT_CONTEXT, 2 * season)
 
 
 class Runner:
-    """A backbone at one horizon, context length and set of quantile levels."""
+    """A backbone at one horizon, context length and set of quantile levels.
+
+    It is ``alone`` or one of several.
+    """
 
     def __init__(
-        self, backbone: Backbone, horizon: int, context_length: int, levels: tuple[float, ...], channels: int
+        self,
+        backbone: Backbone,
+        horizon: int,
+        context_length: int,
+        levels: tuple[float, ...],
+        channels: int,
+        alone: bool = True,
     ) -> None:
+        self.alone = alone
         self.backbone = backbone
         self.horizon = horizon
         self.levels = levels
@@ -50,15 +64,18 @@ class Runner:
             )
 
     def with_backbone(self, backbone: Backbone) -> "Runner":
-        return Runner(backbone, self.horizon, self.context_length, self.levels, self.channels)
+        return Runner(backbone, self.horizon, self.context_length, self.levels, self.channels, self.alone)
 
     @cached_property
     def differentiable(self) -> bool:
         return self.backbone.has_gradient(self.context_length, self.channels)
 
     @cached_property
-    def fingerprint(self) -> list[Any]:
-        return self.backbone.fingerprint(self.context_length, self.channels)
+    def fingerprint(self) -> list[Any] | None:
+        """``None`` for one of several that is failing, which must not keep the others from being saved."""
+        with self._tolerated():
+            return self.backbone.fingerprint(self.context_length, self.channels)
+        return None
 
     @property
     def joint(self) -> bool:
@@ -86,21 +103,6 @@ class Runner:
         points = self.backbone.batch_factor * POINTS_PER_BATCH[self.device.type]
         return max(1, points // (length + self.horizon))
 
-    def recorded(self, panel: Panel, grid: Grid, earliest: np.ndarray, last: np.ndarray) -> Panel | None:
-        """If the base answers at some cutoffs only: the panel with a request at each in this range."""
-        cutoffs = self.backbone.cutoffs(panel.keys, grid)
-        if cutoffs is None:
-            return None
-        series, cutoff = cutoffs
-        within = (earliest[series] <= cutoff) & (cutoff <= last[series])
-        return panel.asking(series[within], cutoff[within])
-
-    def rolling(self, panel: Panel, earliest: np.ndarray, last: np.ndarray, step: int) -> Panel:
-        """The panel with a request every ``step`` steps in this range."""
-        if self.backbone.channels and (earliest <= last).any():  # its series start together
-            earliest = np.maximum(earliest, earliest[earliest <= last].max())
-        return panel.rolling(earliest, last, step)
-
     def contexts(self, windows: Windows) -> Contexts:
         """What the base is shown for the frozen forecast."""
         length = self.context_length if self.backbone.fixed_context else windows.readable(self.context_length)
@@ -111,7 +113,7 @@ class Runner:
         batches = [self._without_padding(batch) for batch in self._split(contexts)]
         parts = []
         for batch, found in zip(batches, self.backbone.forecast_batches(batches), strict=True):
-            parts.append(self._at_levels(found.map(lambda column: column.to(contexts.values))))
+            parts.append(self._at_levels(found.map(lambda column: converted(column, contexts.values))))
             self.answered(batch)
         return Forecast.join(parts)
 
@@ -137,7 +139,8 @@ class Runner:
         change = torch.nn.functional.pad(change, (shown.values.shape[1] - length, 0))
         mean = self.mean(replace(shown, values=shown.values + change))
         inverse_scale = torch.where(scale > 0, 1 / scale, 0.0)
-        if self.backbone.stand_in or windows.readable(self.context_length) > shown.values.shape[1]:
+        is_shortened = windows.readable(self.context_length) > shown.values.shape[1]
+        if self.backbone.stand_in or is_shortened or not self.alone:  # then it is not what gave ``frozen``
             moved = (mean - self.mean(shown)) * inverse_scale
         else:
             moved = (mean - windows.loc[:, None]) * inverse_scale - windows.frozen
@@ -161,7 +164,14 @@ class Runner:
         return torch.cat([self._mean(part.values, part) for part in parts])
 
     def _mean(self, values: Tensor, contexts: Contexts) -> Tensor:
-        return self.backbone.forecast(replace(contexts, values=values, altered=True)).mean.to(values)
+        with self._tolerated(), backward_through_rnns(self.backbone.module if values.requires_grad else None):
+            found = self.backbone.forecast(replace(contexts, values=values, altered=True))
+            return converted(found.mean, values)
+        return values[:, -1:].expand(-1, self.horizon) * torch.nan
+
+    def _tolerated(self) -> AbstractContextManager[None, bool | None]:
+        """Among several bases, an error of this one does not end the call."""
+        return nullcontext() if self.alone else suppress(Exception)
 
     def _kept_contexts(self, windows: Windows, length: int) -> Contexts:
         return windows.once(length, lambda: self._contexts(windows, length))
@@ -187,7 +197,7 @@ class Runner:
             task.horizon,
             task.season,
             task.levels,
-            cast(Catalog, store),
+            BaseCatalog(cast(SeriesStore, store), self.backbone),
             windows.slot,
             oldest,
         )

@@ -11,7 +11,7 @@ from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH, ranges
 from ..config import Settings
 from ..data.calendar import Holidays
-from ..data.covariates import Covariates, CovariateValues
+from ..data.covariates import MASK, Covariates, CovariateValues
 from ..data.grid import DAY, Grid
 from ..data.panel import WHOLE_HISTORY, Panel, Requests, SeriesKey
 from ..data.placing import UNKNOWN
@@ -25,14 +25,9 @@ LONGEST_DELAY = 4096
 
 
 class SeriesStore(State):
-    """What adapters read through ``Windows``, and bases through ``Contexts.catalog``.
+    """What adapters read through ``Windows``, and bases through their catalog.
 
-    Parameters
-    ----------
-    kept
-        The covariates to keep.
-    needed
-        Those among them that the base is given; ``None`` for all.
+    It holds the ``kept`` covariates.
     """
 
     def __init__(
@@ -41,7 +36,7 @@ class SeriesStore(State):
         settings: Settings,
         grid: Grid,
         kept: Covariates,
-        needed: Covariates | None,
+        longest_context: int,
         device: torch.device,
     ) -> None:
         self.holidays = Holidays(settings.holidays)
@@ -50,10 +45,11 @@ class SeriesStore(State):
         self.task = task
         self.grid = grid
         self.zone: str | None = None
+        self.period_freqs: tuple[pd.DateOffset, ...] = ()
+        """Those of the latest data, if they were GluonTS entries."""
         self.kept = kept
-        self.needed = needed
         self.device = device
-        length = max(settings.history_length, task.context_length + 4 * task.horizon)
+        length = max(settings.history_length, longest_context + 4 * task.horizon)
         self.index = SeriesIndex(device)
         self.history = SeriesBuffer(length, device)
         self.scales = Scales(self.history, task.season, settings.guard, device)
@@ -183,8 +179,9 @@ class SeriesStore(State):
 
     def covariates_of(self, windows: Windows, length: int) -> dict[str, Tensor]:
         found = {
-            name: self._covariate(name, windows.slot, windows.cutoff, length, windows.oldest)
+            name: self.covariate(name, windows.slot, windows.cutoff, length, windows.oldest)
             for name in self.kept.dynamic
+            if name != MASK
         }
         return found | dict(zip(self.kept.static, self.peek("static")[windows.slot].T, strict=True))
 
@@ -193,16 +190,10 @@ class SeriesStore(State):
         names = self.task.dynamic_covariates
         found = windows.loc.new_full((len(windows), len(names), self.task.horizon), torch.nan)
         for name in self.kept.future:
-            found[:, names.index(name)] = self._covariate(
+            found[:, names.index(name)] = self.covariate(
                 name, windows.slot, windows.cutoff, 0, windows.oldest
             )
         return found
-
-    # What a base reads besides: its ``Catalog``.
-
-    @property
-    def covariates(self) -> Covariates:
-        return self.needed or self.kept
 
     def keys(self, slot: Tensor) -> list[SeriesKey]:
         return [self.index.key(each) for each in slot.tolist()]
@@ -211,18 +202,7 @@ class SeriesStore(State):
         times = self.grid.stamps(step.cpu().numpy(), self.attribute("phase", slot).cpu().numpy(), self.zone)
         return times if self.zone is None else times.tz_localize(None)
 
-    def dynamic(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
-        names = self.covariates.dynamic
-        found = self.peek("static").new_full((len(slot), len(names), length + self.task.horizon), torch.nan)
-        for index, name in enumerate(names):
-            values = self._covariate(name, slot, cutoff, length, oldest)
-            found[:, index, : values.shape[1]] = values
-        return found
-
-    def static(self, slot: Tensor) -> Tensor:
-        return self.peek("static")[slot][:, [self.kept.static.index(name) for name in self.covariates.static]]
-
-    def _covariate(self, name: str, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
+    def covariate(self, name: str, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor:
         ahead = self.task.horizon if name in self.kept.future else 0
         return self.buffers[name].read(slot, cutoff + ahead, length + ahead, oldest)
 

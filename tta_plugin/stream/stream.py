@@ -1,25 +1,30 @@
 """All that a predictor has seen and learned, and the steps of the loop that change it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapters import Task, Windows
+from ..adapters import Proposal, Task, Windows
 from ..arrays import NEVER
+from ..backbones import Forecast
+from ..combine.chain import FrozenForecast, as_given, normalise
 from ..combine.combiner import Combiner, after_the_guard
 from ..config import Settings
-from ..data.covariates import Covariates
+from ..data.covariates import MASK, Covariates
 from ..data.grid import Grid
 from ..data.panel import Panel, Requests
 from ..scores import Scorer
 from ..state import State
+from .assessment import assess
+from .bases import Bases
 from .experts import Expert, Schedule, await_actuals, expert_names, learners_pending
 from .expiry import Expiry
 from .metrics import RunningMetrics
 from .output import AdaptedForecast, ForecastCache
-from .runner import Runner
+from .standings import Standings
 from .store import SeriesStore
 
 
@@ -28,15 +33,16 @@ class Stream:
 
     def __init__(
         self,
-        base: Runner,
+        bases: Bases,
         settings: Settings,
         grid: Grid,
         season: int,
         covariates: Covariates,
         warms_up: bool,
     ) -> None:
+        base = bases.first
         horizon = base.horizon
-        self.base = base
+        self.bases = bases
         self.settings = settings
         self.warms_up = warms_up
         self.task = task = Task(
@@ -47,29 +53,36 @@ class Stream:
             grid.cycle,
             settings.seed,
             base,
-            tuple(sorted(covariates.dynamic)),
+            tuple(sorted(set(covariates.dynamic) - {MASK})),
             covariates.static,
             covariates.categorical,
             grid.week,
         )
-        self.store = SeriesStore(task, settings, grid, covariates, base.backbone.covariates, base.device)
+        self.store = SeriesStore(task, settings, grid, covariates, bases.longest_context, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [
             Expert(*pair, self.store, warms_up) for pair in zip(names, settings.adapters, strict=True)
         ]
         adapters = dict(zip(names, settings.adapters, strict=True))
         self.combiner = Combiner(
-            horizon, task.levels, adapters, settings.guard, settings.calibrate, base.device
+            horizon, task.levels, adapters, bases.several, settings.guard, settings.calibrate, base.device
         )
+        self.adapts = bool(self.combiner.experts)
+        """False for one base with no adapter, whose forecasts pass as they are."""
+        self.standings = None
+        if bases.several:
+            self.standings = Standings(self.store, self.combiner.blocks, len(bases.several), settings.guard)
         self.chain = after_the_guard(self.combiner, settings)
         self.unreviewed = learners_pending(self.store, **self.combiner.noted_rows())
         self.review = Schedule(horizon)
         self.review_period = max(4, min(horizon, 12), horizon // 4)
-        if not self.experts:  # then a review only looks for silent series
+        if not self.adapts:  # then a review only looks for silent series
             self.review_period = min(512, settings.expire_after)
         self.schedules = [*(expert.schedule for expert in self.experts), self.review]
-        self.metrics = RunningMetrics(self.store, Scorer(task.levels, settings.quantile_levels))
-        self.cache = ForecastCache(task, base.device)
+        self.metrics = RunningMetrics(
+            self.store, Scorer(task.levels, settings.quantile_levels), bases.several
+        )
+        self.cache = ForecastCache(task, bases.longest_context, base.device)
         self.expiry = Expiry(settings.expire_after, base.device)
 
         self.components: dict[str, State] = {
@@ -87,6 +100,8 @@ class Stream:
             **self.combiner.components(),
         }
         """Everything that changes, under the names by which it is saved: a kind, and perhaps an owner."""
+        if self.standings is not None:
+            self.components |= {"standings": self.standings, "pending:standings": self.standings.pending}
         for expert in self.experts:
             self.components[f"adapter:{expert.name}"] = expert.state
             self.components[f"schedule:{expert.name}"] = expert.schedule
@@ -151,8 +166,10 @@ class Stream:
         if not len(slots):
             return
         self.store.index["started"][slots] = True
-        if self.experts:
+        if self.adapts:
             self.store.scales.update(slots, self.store.attribute("known", slots))
+        if self.standings is not None:
+            self.standings.rank(slots)
         for expert in self.experts:
             expert.study(slots)
 
@@ -164,7 +181,7 @@ class Stream:
                 expert.learn()
         if self.review.is_due(step):
             self.review.close(step)
-            if self.experts:
+            if self.adapts:
                 self._review()
             if expire and len(silent := self.expiry.review(self.store.index, step)):
                 self.remove_series(silent)
@@ -182,6 +199,23 @@ class Stream:
         if self.review.is_over(step) or (self.review.learned and self.settings.guard):  # it must not rest
             self.review.open(step, self.review_period)
 
+    def frozen(self, windows: Windows, forecasts: list[Forecast]) -> FrozenForecast:
+        """The bases' forecasts as the experts start from them."""
+        if not self.adapts:
+            return as_given(windows, forecasts[0])
+        lineup = None if self.standings is None else self.standings.line_up(windows, forecasts)
+        base = forecasts[0] if lineup is None else lineup.leading()
+        return replace(normalise(windows, base, *assess(self.store, windows, base)), lineup=lineup)
+
+    def propose(self, frozen: FrozenForecast, live: bool) -> dict[str, Proposal]:
+        """By expert: each adapter's proposal and, if there are several bases, each one's forecast."""
+        proposals = {expert.name: expert.propose(frozen) for expert in self.experts}
+        if self.standings is not None and frozen.lineup is not None:
+            in_sample = self.bases.in_sample(self.store, frozen.windows, live)
+            offered = self.standings.proposals(frozen, frozen.lineup, in_sample)
+            proposals |= zip(self.bases.several, offered, strict=True)
+        return proposals
+
     def record(
         self,
         windows: Windows,
@@ -191,21 +225,32 @@ class Stream:
         live: bool,
     ) -> None:
         """Keep forecasts until their actuals arrive. ``batches`` is ``(rows, schedules)``."""
+        own = windows
+        if forecast.lineup is not None:  # an adapter learns the errors of one base per series
+            own = replace(windows, usable=windows.usable & ~forecast.lineup.stands_in)
         for place, expert in enumerate(self.experts):
-            expert.record(windows, batches[:, place])
+            expert.record(own, batches[:, place])
         if self.combiner.learns:
             await_actuals(self.unreviewed, windows, batch=batches[:, -1], **notes)
         if live:
             self.metrics.count(windows.slot, forecast.status)
-            if self.experts:
+            if self.adapts:
                 self.metrics.await_actuals(windows, forecast)
         self.cache.store(windows, forecast)
+        if self.standings is not None and forecast.lineup is not None:
+            in_sample = self.bases.in_sample(self.store, windows, live)
+            self.standings.record(windows, forecast.lineup, in_sample, batches[:, -1])
+            if live and (failed := forecast.lineup.failed).any():
+                self.standings.count_failures(windows, failed)
+                self.bases.warn(failed.any(0))
 
     def withdraw(self, slot: Tensor, cutoff: int) -> None:
         """Take back these series' forecasts from this cutoff, which are about to be replaced."""
         for pending in (self.unreviewed, self.metrics.pending, *(each.pending for each in self.experts)):
             if pending is not None:
                 pending.withdraw(slot, cutoff)
+        if self.standings is not None:
+            self.standings.withdraw(slot, cutoff)
         counted = slot[self.metrics["counts"][slot].sum(1) > 0]  # a forecast of ``fit`` never was
         self.metrics.count(counted, self.cache.peek("status")[counted], sign=-1)
 
@@ -214,13 +259,29 @@ class Stream:
         self.store.index["started"].fill_(False)
         self.store.index["frontier"].fill_(NEVER)
 
+    def forget_errors(self, slots: Tensor) -> None:
+        """Drop what the adapters know, and were to learn, of the errors of these series' former leaders."""
+        self.unreviewed.clear(slots)
+        for expert in self.experts:
+            if expert.pending is not None:
+                expert.pending.clear(slots)
+                expert.state.clear(slots)
+                expert.study(slots)
+
     def _review(self) -> None:
         """Score forecasts and proposals, and refresh the scales."""
         self.metrics.score()
+        if self.standings is not None and len(overtaken := self.standings.review(self.review.batch)):
+            self.forget_errors(overtaken)
+            self.combiner.forget(overtaken)
         if self.combiner.learns:
             earned = [expert.adapter.earned(expert.state.view()) for expert in self.experts]
-            for feedback, rows, table in self.unreviewed.feedback(self.review.batch, whole_batches=False):
-                self.combiner.learn(feedback, rows, table, earned)
+            earned += [] if self.standings is None else self.standings.earned()
+            for feedback, rows, notes in self.unreviewed.feedback(self.review.batch, whole_batches=False):
+                if self.standings is not None:  # a base may have fallen far behind since these were issued
+                    admitted = self.standings.admitted(notes["slot"])
+                    notes = notes | {"offers": self.combiner.without_bases(notes["offers"], admitted)}
+                self.combiner.learn(feedback, rows, notes, earned)
         slots = self.store.index.started
         broken = self.store.scales.update(slots, self.store.attribute("known", slots))
         self.combiner.start_afresh(broken)

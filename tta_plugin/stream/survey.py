@@ -4,8 +4,6 @@ import torch
 from tqdm.auto import tqdm
 
 from ..arrays import batches
-from ..combine.chain import normalise
-from .assessment import assess
 from .batching import CutoffQueue
 from .stream import Stream
 from .warmup import Warmup
@@ -18,8 +16,7 @@ def survey(stream: Stream, warmup: Warmup) -> None:
     if not len(warmup.survey.requests):
         return
     store = stream.store
-    base = warmup.base
-    cutoffs = CutoffQueue(stream, warmup.survey, base)
+    cutoffs = CutoffQueue(stream, warmup.survey, warmup.bases)
     slots = cutoffs.slot_of(cutoffs.requests).unique()
     store.index.advance(slots, torch.full_like(slots, int(warmup.replay.requests.cutoff.min())))
     stream.start_series(slots)
@@ -29,8 +26,7 @@ def survey(stream: Stream, warmup: Warmup) -> None:
     with tqdm(total=len(windows), desc="Warm-up", unit="window", delay=1, leave=False, disable=None) as bar:
         for rows in batches(windows.group, ROWS_PER_BATCH):
             part = windows[rows]
-            found = base.forecast(base.contexts(part))
-            frozen = normalise(part, found, *assess(store, part, found))
+            frozen = stream.frozen(part, warmup.bases.forecast(part))
             for expert in experts:
                 expert.record(frozen.windows, batch=part.cutoff)
             bar.update(len(part))

@@ -10,6 +10,7 @@ from ..config import LARGEST_STATE_GB, MOST_SERIES, require_count
 from ..data.grid import zone_name
 from ..data.panel import Panel
 from .buffer import SLACK
+from .catalog import BaseCatalog
 from .store import SeriesStore
 from .stream import Stream
 
@@ -56,7 +57,8 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool, optional: t
             f"{behind[request]} steps before its latest value, which this predictor has already seen. "
             "Call reset() or use a new predictor to go back in time, or update() to revise past values."
         )
-    read = store.covariates.future if needs_future else ()
+    runners = stream.bases.runners.values() if needs_future else ()
+    read = tuple(name for each in runners for name in BaseCatalog(store, each.backbone).covariates.future)
     if needs_future and any(expert.adapter.reads_covariates for expert in stream.experts):
         read = store.kept.future
     for name in read:

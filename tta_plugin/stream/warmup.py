@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arrays import NEVER
 from ..data.panel import Panel, Requests
+from .bases import Bases
 from .memory import capacity_for
-from .runner import Runner
 from .scaling import MIN_OBSERVATIONS
 from .stream import Stream
 
@@ -25,19 +25,19 @@ SURVEY_SHARE = 1 / 3
 
 
 class Warmup(NamedTuple):
-    """Past cutoffs of some new series, and the base that forecasts them."""
+    """Past cutoffs of some new series, and the bases that forecast them."""
 
     survey: Panel
     """Many early ones, which only teach the experts that ask for them."""
     replay: Panel
     """The latest, which go through the whole loop and give the guard its first record."""
-    base: Runner
+    bases: Bases
 
 
-def plan_warmup(stream: Stream, panel: Panel, newcomers: Requests, source: Runner) -> Warmup | None:
-    """The newcomers' past cutoffs and who forecasts them: ``source`` or, if it has none of them, the base."""
+def plan_warmup(stream: Stream, panel: Panel, newcomers: Requests, source: Bases) -> Warmup | None:
+    """The newcomers' past cutoffs and who forecasts them: ``source`` or, failing that, the stream's own."""
     warmup = stream.settings.warmup
-    if not warmup or not stream.experts:
+    if not warmup or not stream.adapts:
         return None
     store = stream.store
     keys = [panel.keys[index] for index in newcomers.series]
@@ -48,16 +48,18 @@ def plan_warmup(stream: Stream, panel: Panel, newcomers: Requests, source: Runne
     store.index["known"][slot] = NEVER  # an update may have moved their clocks
     blank = replace(panel.take(newcomers.series[:0]), covariates=None)
     blank = blank.with_series(keys, panel.phase[newcomers.series])
-    for base in dict.fromkeys([source, stream.base]):
-        past = base.recorded(blank, store.grid, first, cutoff - 1)  # these cost nothing to replay
-        if past is None and (plan := _with_survey(stream, blank, first, int(cutoff[0]), base)):
+    for bases in dict.fromkeys([source, stream.bases]):
+        past = bases.recorded(blank, store.grid, first, cutoff - 1)  # these cost nothing to replay
+        if past is None and (plan := _with_survey(stream, blank, first, int(cutoff[0]), bases)):
             return plan
         if past is None:
-            past = base.rolling(blank, earliest, cutoff - stride, stride)
+            past = bases.rolling(blank, earliest, cutoff - stride, stride)
         elif warmup != "auto":
             past = past.some_requests(warmup, last=True)
+        elif bases.any_live:  # then they cost what the other bases do
+            past = past.some_requests(_affordable(stream, cutoff - first + 1), last=True)
         if len(past.requests):
-            return Warmup(blank, past, base)
+            return Warmup(blank, past, bases)
     return None
 
 
@@ -67,8 +69,8 @@ def plan_fit(stream: Stream, panel: Panel, step: int | None) -> Panel:
     first, last = panel.span
     earliest = _earliest(first, last, stream.task.context_length)
     earliest = np.maximum(earliest, stream.store.ends(panel.keys) + 1)
-    recorded = stream.base.recorded(panel, stream.store.grid, earliest, last)
-    return recorded or stream.base.rolling(panel, earliest, last, step or max(1, stream.task.horizon // 8))
+    recorded = stream.bases.recorded(panel, stream.store.grid, earliest, last)
+    return recorded or stream.bases.rolling(panel, earliest, last, step or max(1, stream.task.horizon // 8))
 
 
 def _earliest(
@@ -97,13 +99,13 @@ def _affordable(
     stream: Stream, lengths: np.ndarray, points: int = WARMUP_POINTS, limits: tuple[int, int] = WARMUP_WINDOWS
 ) -> int:
     """How many windows these ``points`` buy for each of the series with these lengths, within ``limits``."""
-    length = np.minimum(lengths, stream.task.context_length).mean()
-    windows = int(np.clip(points // (len(lengths) * stream.task.cost(math.ceil(length))), *limits))
+    cost = stream.bases.cost(lengths, len(stream.task.dynamic_covariates))
+    windows = int(np.clip(points // (len(lengths) * cost), *limits))
     # Latecomers inherit what the pool has learned, so they replay only their share.
     return max(2, windows * len(lengths) // (len(lengths) + len(stream.store.index.started)))
 
 
-def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, base: Runner) -> Warmup | None:
+def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, bases: Bases) -> Warmup | None:
     """If an expert asks for more windows than the usual warm-up has: all that its ``warmup_points`` buy."""
     task = stream.task
     points = max(expert.adapter.warmup_points * expert.task.warms_up for expert in stream.experts)
@@ -115,7 +117,7 @@ def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, b
     if count <= usual:
         return None
     earliest = _earliest(first, cutoff, min(task.context_length, SURVEY_CONTEXT), SURVEY_SHARE)
-    if base.backbone.channels:  # its series start together
+    if bases.start_together:
         earliest = np.full_like(earliest, earliest.max())
     steps = cutoff - _ages(count, cutoff - int(np.median(earliest)), task.horizon, task.season)[::-1]
     series, place = np.nonzero(steps >= earliest[:, None])
@@ -125,7 +127,7 @@ def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, b
     replayed = np.sum(steps >= cutoff - WARMUP_SHARE * np.median(lengths)).clip(2, usual)
     late = place >= len(steps) - replayed
     survey, replay = (blank.asking(series[rows], steps[place[rows]]) for rows in (~late, late))
-    return Warmup(survey, replay, base)
+    return Warmup(survey, replay, bases)
 
 
 def _ages(count: int, span: int, horizon: int, season: int) -> np.ndarray:
