@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from tta_plugin import TTAPredictor
+from tta_plugin.checks import BackboneTrial, BrokenPromise, check_backbone
 from tta_plugin.stream import runner
 
 from .helpers import PUBLISHED, START, arrays, entries, frame, last_value, predictor, rolling, waves
@@ -121,3 +123,50 @@ def test_a_base_that_switches_its_own_mode_gets_the_old_one_back():
     base = AlwaysDrops().eval()
     predictor("none", base).predict_df(frame(waves(1, 60)))
     assert not base.training
+
+
+@pytest.mark.parametrize(("wild", "expected"), [(0.0, 2.5), (1e9, 50 / 19)])
+def test_a_sampling_base_gives_the_mean_of_its_samples_but_for_a_wild_one(wild, expected):
+    def base(context):
+        samples = torch.tensor([wild] + 14 * [0.0] + 5 * [10.0])
+        return samples.view(1, 20, 1, 1).expand(len(context), -1, 8, 1)
+
+    found = predictor("none", base).predict_df(frame([np.tile([0, 0, 10, 0], 20)]))
+    np.testing.assert_allclose(found["mean"], expected)
+    assert (found["0.5"] == 0).all()
+
+
+def test_a_rare_sale_is_no_wild_sample():
+    def base(context):
+        return torch.tensor([8.0] + 19 * [0.0]).view(1, 20, 1, 1).expand(len(context), -1, 8, 1)
+
+    found = predictor("none", base).predict_df(frame([np.tile([0] * 19 + [7], 4)]))
+    np.testing.assert_allclose(found["mean"], 0.4)
+
+
+@pytest.mark.parametrize("case", ["blank labels", "masks", "gaps at the end", "daily data"])
+def test_the_conformance_checks_find_a_wrapper_that_parts_from_its_library(case):
+    def library(trial):
+        """The last value, as the wrapper has it, but moved by the one thing that the wrapper misses."""
+        history = trial.history
+        noticed = {
+            "blank labels": "past_label" in history and history["past_label"].isna().any(),
+            "masks": "available_mask" in history,
+            "gaps at the end": history["y"].isna().any(),
+            "daily data": pd.infer_freq(history["ds"].unique()) == "D",
+        }
+        last = history.groupby("unique_id")["y"].last().to_numpy()
+        return {"mean": np.tile(last[:, None] + noticed[case], 8)}
+
+    with pytest.raises(BrokenPromise, match=f"equals its library on {case}"):
+        check_backbone(last_value, library, prediction_length=8)
+
+
+def test_a_case_that_the_reference_refuses_or_ignores_is_left_out_with_a_warning():
+    def refusing(trial):
+        return {"mean": np.tile(trial.values[:, -1:], 8)}
+
+    fixed = refusing(BackboneTrial(last_value, options={"prediction_length": 8}))
+    for reference, reason in [(refusing, "gives no forecast"), (lambda trial: fixed, "takes no notice")]:
+        with pytest.warns(UserWarning, match=f"Not compared on gaps at the end: the reference {reason}"):
+            check_backbone(last_value, reference, cases=["gaps at the end"], prediction_length=8)

@@ -6,22 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from chronos import Chronos3Pipeline, ChronosConfig, ChronosModel, ChronosPipeline
+from chronos import BaseChronosPipeline, Chronos3Pipeline, ChronosConfig, ChronosModel, ChronosPipeline
 from chronos.chronos3 import Chronos3Config, Chronos3Model
 from gluonts.ev.metrics import MSE, MeanWeightedSumQuantileLoss
 from gluonts.evaluation import Evaluator, backtest_metrics
 from gluonts.model import evaluate_model
 from transformers import T5Config, T5ForConditionalGeneration
 
-from tta_plugin import TTAPredictor
+from tta_plugin import StateError, TTAPredictor
 from tta_plugin.arrays import DECILES
 from tta_plugin.checks import CONFORMANCE, BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import sample_frame
+from tta_plugin.persistence import folder
 
 from .helpers import KNOWN_AHEAD, START, arrays, entries, randomised, rolling, waves, with_covariates
 
 MODELS = ["chronos-bolt-tiny", "chronos-2"]
-pytestmark = pytest.mark.filterwarnings("ignore:We recommend keeping prediction length")
+pytestmark = pytest.mark.filterwarnings("ignore:We recommend keeping prediction length", "error:Not compared")
 
 
 def own_quantiles(model, targets, horizon, **options):
@@ -101,7 +102,7 @@ def test_chronos_2_with_covariates(pipeline, monkeypatch, horizon):
     model, data = pipeline("chronos-2"), with_covariates(sample_frame(1, 80))
     monkeypatch.setattr(model.model.chronos_config, "max_output_patches", 1)  # so that 24 steps unroll
     trial = BackboneTrial(model, library_forecast, data, {"prediction_length": horizon, **KNOWN_AHEAD})
-    for check in CONFORMANCE if horizon == 8 else CONFORMANCE[:2]:
+    for check in CONFORMANCE if horizon == 8 else CONFORMANCE[:3]:
         check(trial)
 
 
@@ -164,11 +165,12 @@ def chronos_t5():
 
 def test_chronos_t5(chronos_t5):
     def reference(trial):
-        quantiles = []
+        found = []
         for values, seed in zip(trial.values, trial.seeds, strict=True):
             torch.manual_seed(seed)
-            quantiles.append(chronos_t5.predict_quantiles(torch.tensor(values), 6, [0.1, 0.5])[0][0])
-        return dict(zip(("0.1", "mean"), np.moveaxis(np.stack(quantiles), -1, 0), strict=True))
+            found.append(chronos_t5.predict_quantiles(torch.tensor(values), 6, [0.1]))
+        quantiles, mean = map(torch.cat, zip(*found, strict=True))
+        return {"0.1": quantiles[..., 0], "mean": mean}
 
     check_backbone(chronos_t5, reference, sample_frame(2), prediction_length=6)
     assert "output side only" in repr(TTAPredictor(chronos_t5, "dbcm").update(sample_frame()))
@@ -225,6 +227,43 @@ def test_it_runs_in_the_older_gluonts_backtest(pipeline):
         for each in ("none", "dbcm")
     )
     assert adapted == pytest.approx(frozen, rel=0.05)  # two windows teach it nothing
+
+
+def test_a_model_that_was_tuned_in_memory_is_not_taken_for_its_original(tmp_path):
+    tuned = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny")
+    randomised(tuned.model)
+    for name, predictor in {
+        "new": TTAPredictor(tuned),
+        "used": TTAPredictor(tuned).update(sample_frame()),
+    }.items():
+        predictor.save(tmp_path / name)
+        for choice in ("error", "keep_history"):
+            with pytest.raises(StateError, match="as after fine-tuning: pass its base"):
+                TTAPredictor.load(tmp_path / name, on_base_change=choice)
+        assert TTAPredictor.load(tmp_path / name, tuned).ids == predictor.ids
+
+
+def test_a_bfloat16_model_reloads_by_itself_even_where_its_gpu_is_absent(tmp_path):
+    model = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny", dtype=torch.bfloat16)
+    predictor = TTAPredictor(model, "none", prediction_length=4).update(sample_frame())
+    predictor.save(tmp_path)
+    arrays, header = folder.read(tmp_path)
+    assert header["bases"][0]["placement"] == {"dtype": "bfloat16", "device": "cpu"}
+    header["bases"][0]["placement"]["device"] = "cuda:63"
+    folder.write(tmp_path, arrays, header, None)
+    found, expected = (each.predict_df(sample_frame()) for each in (TTAPredictor.load(tmp_path), predictor))
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_lora_folder_loads_with_its_tuning(pipeline, tmp_path):
+    options = {"finetune_mode": "lora", "num_steps": 1, "batch_size": 2, "learning_rate": 0.01}
+    tuned = pipeline("chronos-2").fit(list(waves(2, 64)), 8, output_dir=tmp_path, **options)
+    found, expected, untuned = (
+        TTAPredictor(base, "none", prediction_length=8).predict_df(sample_frame(1, 64))["mean"]
+        for base in (tmp_path / "finetuned-ckpt", tuned, pipeline("chronos-2"))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert (found - untuned).abs().max() > 0.01
 
 
 def test_a_hub_id_loads():

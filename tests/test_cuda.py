@@ -27,6 +27,15 @@ def test_a_gpu_run_equals_a_cpu_run_and_its_state_moves_to_the_cpu(adapter):
     )
 
 
+def test_several_bases_on_two_devices():
+    def run(device):
+        trial = Trial("blend", make_base=lambda: [TrialBase().to(device), "seasonal-naive"])
+        return trial, trial.run()
+
+    (trial, found), (_, expected) = run("cuda"), run("cpu")
+    trial.require_equal(found, expected, "GPU")
+
+
 def test_frames_fit_reset_and_backtest():
     def run(device):
         model = predictor(

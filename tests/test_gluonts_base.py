@@ -12,16 +12,17 @@ from tta_plugin import TTAPredictor
 from tta_plugin.checks import BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import cutoffs_do_not_mix, sample_frame
 
-from .helpers import START, with_covariates
+from .helpers import with_covariates
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:Not compared")
 DATA = with_covariates(sample_frame(2, 90))[["unique_id", "ds", "y", "price"]]
 PLAIN = DATA.drop(columns="price")
 
 
 def entries_of(data, held_out=0):
     return [
-        {"item_id": id, "start": START, "target": rows["y"].to_numpy("float32")[: len(rows) - held_out]}
+        {"item_id": id, "start": pd.DatetimeIndex(rows["ds"]).to_period()[0]}
+        | {"target": rows["y"].to_numpy("float32")[: len(rows) - held_out]}
         | ({"feat_dynamic_real": rows[["price"]].to_numpy("float32").T} if "price" in rows else {})
         for id, rows in data.groupby("unique_id")
     ]
@@ -73,6 +74,7 @@ class Pooling(Predictor):
     """Forecasts the mean of all the last values in a call, and gives no quantiles."""
 
     def predict(self, dataset, **kwargs):
+        self.entries = list(dataset)
         self.starts = [entry["start"] for entry in dataset]
         level = np.mean([entry["target"][-1] for entry in dataset])
         return [QuantileForecast(np.full((1, 6), level), entry["start"], ["mean"]) for entry in dataset]
@@ -85,12 +87,35 @@ def test_a_predictor_that_mixes_its_entries_never_gets_two_cutoffs():
 
 
 @pytest.mark.parametrize(
-    ("freq", "zone", "period"), [("h", "Asia/Kolkata", "h"), ("ME", None, "M"), ("W", None, "W")]
+    ("freq", "zone", "period"),
+    [
+        ("h", "Asia/Kolkata", "h"),
+        ("ME", None, "M"),
+        ("W", None, "W"),
+        ("W-MON", None, "W-MON"),
+        ("QS-DEC", None, "Q-NOV"),
+        ("QE-NOV", None, "Q-NOV"),
+        ("YS-JUL", None, "Y-JUN"),
+    ],
 )
 def test_entries_start_at_the_local_period(freq, zone, period):
     base, times = Pooling(6), pd.date_range("2020-01-05 03:00", periods=30, freq=freq, tz=zone)
     TTAPredictor(base, "none").predict_df(pd.DataFrame({"unique_id": "a", "ds": times, "y": 1.0}))
     assert base.starts == [times[0].tz_localize(None).to_period(period)]
+
+
+@pytest.mark.parametrize("freq", ["W-MON", "Q-FEB", "Y-JUN", "2W", "6M"])
+def test_an_entry_keeps_its_anchor_and_its_fields_of_labels(freq):
+    fields = {
+        "feat_dynamic_real": np.arange(36.0)[None],
+        "feat_dynamic_cat": np.arange(72).reshape(2, 36) % 5,
+    }
+    base, start = Pooling(6), pd.Period("1990-03-14", freq)
+    list(TTAPredictor(base, "none").predict([{"start": start, "target": np.ones(30)} | fields]))
+    assert base.starts == [start]
+    for name, field in fields.items():
+        np.testing.assert_array_equal(base.entries[0][name], field)
+        assert base.entries[0][name].dtype.kind == field.dtype.kind
 
 
 def test_an_estimator_is_not_fitted():

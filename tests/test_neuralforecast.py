@@ -8,14 +8,16 @@ import torch
 from neuralforecast import NeuralForecast, models
 from neuralforecast.auto import AutoMLP
 from neuralforecast.losses import pytorch as losses
+from neuralforecast.utils import PredictionIntervals
 
 from tta_plugin import TTAPredictor, backtest
 from tta_plugin.checks import BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import equals_its_library, sample_frame
+from tta_plugin.cli import main
 
 from .helpers import START, with_covariates
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:Not compared")
 logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
 
 H = 6
@@ -52,8 +54,13 @@ def library_forecast(columns, **options):
     """``columns`` maps ours to the suffixes of the library's."""
 
     def reference(trial):
-        table = trial.base.predict(futr_df=trial.future, **options)
-        name = repr(trial.base.models[0])
+        (model, *_) = trial.base.models
+        read = ["unique_id", "ds", "y", "available_mask", *model.hist_exog_list, *model.futr_exog_list]
+        history = trial.history.filter(read).ffill()  # the library takes no gaps, and ours are filled so
+        static = STATIC if model.stat_exog_list else None
+        trial.base.freq = pd.infer_freq(history["ds"].unique())
+        table = trial.base.predict(history, static, trial.future, **options)
+        name = repr(model)
         return {ours: table[name + suffix].to_numpy().reshape(-1, H) for ours, suffix in columns.items()}
 
     return reference
@@ -78,7 +85,7 @@ def test_every_class_conforms(name, request):
     if name == "TimeLLM":
         settings = {"llm": request.getfixturevalue("language_model"), "d_llm": 16, "d_model": 8, "n_heads": 2}
     nf = fitted(build(name, **settings))
-    check_backbone(nf, reference, DATA)
+    check_backbone(nf, reference, DATA, cases=["masks"])
     expected = "output side only" if name == "TimeLLM" else "both sides"
     assert expected in repr(TTAPredictor(nf, "dbcm").update(DATA))
 
@@ -91,7 +98,7 @@ def test_temporal_scalers(scaler):
 @pytest.mark.parametrize("scaler", ["standard", "robust", "robust-iqr", "minmax", "boxcox"])
 def test_local_scalers(scaler):
     nf = fitted(build("MLP"), local_scaler_type=scaler)
-    equals_its_library(BackboneTrial(nf, POINT, DATA))
+    check_backbone(nf, POINT, DATA, cases=["masks", "daily data"])  # the daily series trend
     new = DATA.assign(unique_id="new " + DATA["unique_id"], y=3 * DATA["y"])
     found = TTAPredictor(nf, "none").predict_df(new)["mean"]
     np.testing.assert_allclose(found, nf.predict(new)["MLP"], rtol=1e-4)
@@ -158,7 +165,7 @@ def with_exogenous():
 
 
 def test_covariates_of_every_kind(with_exogenous):
-    check_backbone(with_exogenous, POINT, COVARIATES)
+    check_backbone(with_exogenous, POINT, COVARIATES, cases=["masks", "gaps at the end", "daily data"])
     equals_its_library(BackboneTrial(with_exogenous, POINT, COVARIATES.merge(STATIC)))
 
 
@@ -192,6 +199,66 @@ def test_covariates_from_entries_equal_those_from_a_frame():
         TTAPredictor(model).predict(entries)
     with pytest.raises(ValueError, match="static covariate 'size' of series 's0'"):
         backtest(TTAPredictor(model), data.drop(columns="size"))
+
+
+@pytest.mark.parametrize("method", ["conformal_distribution", "conformal_error"])
+@pytest.mark.parametrize("scaler", [None, "standard"])
+def test_conformal_intervals(method, scaler, tmp_path):
+    nf = NeuralForecast([build("MLP")], "h", local_scaler_type=scaler)
+    nf.fit(DATA, prediction_intervals=PredictionIntervals(n_windows=4, method=method))
+    reference = library_forecast({"mean": "", "0.1": "-lo-80", "0.7": "-hi-40"}, level=[40, 80])
+    check_backbone(nf, reference, DATA, cases=[])
+    nf.save(str(tmp_path), overwrite=True)
+    recorded = nf.predict(DATA, quantiles=[0.1, 0.9])
+    for base in (tmp_path, recorded):
+        found = TTAPredictor(base, "none").predict_df(DATA)
+        np.testing.assert_allclose(found["0.1"], recorded["MLP-ql0.1"], rtol=1e-4)
+
+
+def test_a_masked_row_is_neither_scored_nor_learned_from():
+    nf, masked = fitted(build("MLP")), DATA.index % 90 >= 87
+    data = DATA.assign(y=DATA["y"].mask(masked, 0), available_mask=~masked)
+    found, expected = (
+        backtest(TTAPredictor(nf, "ridge"), each, n_windows=4)
+        for each in (data, DATA.assign(y=DATA["y"].mask(masked)))
+    )
+    pd.testing.assert_frame_equal(found.metrics, expected.metrics)
+
+
+def test_the_names_of_the_training_columns_are_adopted():
+    names = {"unique_id": "shop", "ds": "when", "y": "sales"}
+    data = DATA.rename(columns=names)
+    nf = NeuralForecast([build("MLP")], "h")
+    nf.fit(data, id_col="shop", time_col="when", target_col="sales")
+    expected = nf.predict(data)
+    found = TTAPredictor(nf, "none").predict_df(data)
+    pd.testing.assert_frame_equal(found[["shop", "when"]], expected[["shop", "when"]])
+    np.testing.assert_allclose(found["mean"], expected["MLP"], atol=1e-5)
+    np.testing.assert_allclose(TTAPredictor(nf, "none").predict_df(DATA)["mean"], expected["MLP"], atol=1e-5)
+
+
+def test_several_of_its_models_from_python_and_the_command_line(tmp_path, capsys):
+    data = COVARIATES.drop(columns="day").rename(columns={"unique_id": "shop", "y": "sales"})
+    nf = NeuralForecast([build("NLinear"), build("MLP", futr_exog_list=["price"]), build("DLinear")], "h")
+    nf.fit(data[data["ds"] < data["ds"].unique()[-3 * H]], id_col="shop", target_col="sales")
+    together = backtest(TTAPredictor(nf, model=["NLinear", "MLP"]), data, n_windows=3).metrics
+    for name in ("NLinear", "MLP"):
+        alone = backtest(TTAPredictor(nf, "none", model=name), data, n_windows=3).metrics
+        assert together["mse"][name] == pytest.approx(alone["mse"]["base"])
+    nf.save(str(tmp_path / "nf"))
+    data.to_csv(tmp_path / "data.csv", index=False)
+    bases = [
+        "--base",
+        str(tmp_path / "nf"),
+        "--model",
+        "NLinear",
+        "--model",
+        "MLP",
+        "--base",
+        "seasonal-naive",
+    ]
+    assert main(["backtest", *bases, str(tmp_path / "data.csv"), "--windows", "3"]) == 0
+    assert re.search(rf"\nMLP +{together['mse']['MLP']:.5g} .*\nseasonal-naive ", capsys.readouterr().out)
 
 
 def test_a_missing_covariate_is_named(with_exogenous):

@@ -13,7 +13,7 @@ from tta_plugin import COSA, DBCM, PETSA, RACE, RAF, TAFAS, Adapter, CoRe, DynaT
 from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
-from tta_plugin.checks.trial import TOLERANCE, SamplingBase
+from tta_plugin.checks.trial import TOLERANCE, SamplingBase, TrialBase
 
 EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
 
@@ -70,6 +70,41 @@ def published_trial_of(adapter):
 def test_promise_on_other_bases(base, promise, pipeline):
     make_base = SamplingBase if base == "sampling" else lambda: pipeline("chronos-bolt-tiny")
     promise(Trial(["blend", EAGER_DBCM], make_base=make_base))
+
+
+def several_bases():
+    """The first is the worst, so that leaders change, and the last fails on some windows."""
+
+    def flaky(context):
+        if (context[:, -1] > context.amax(1) - 1e-3 * context.std(1)).any():
+            raise RuntimeError("a new high")
+        return context[:, -12:-6]
+
+    return {"biased": TrialBase(), "seasonal": lambda context: context[:, -24:-18], "flaky": flaky}
+
+
+@pytest.mark.filterwarnings("ignore:The base 'flaky' failed")
+@pytest.mark.parametrize("promise", PROMISES)
+@pytest.mark.parametrize(
+    ("adapter", "guard"), [("blend", True), ("dbcm", True), ("none", True), ("ridge", False)]
+)
+def test_promise_with_several_bases(adapter, guard, promise):
+    promise(trial_of_several(adapter, guard))
+
+
+@cache
+def trial_of_several(adapter, guard):
+    return Trial(adapter, options={"guard": guard}, make_base=several_bases)
+
+
+@pytest.mark.filterwarnings("ignore:The base 'flaky' failed")
+def test_in_that_trial_leaders_change_and_a_base_fails():
+    trial = trial_of_several("none", True)
+    predictor = trial.predictor()
+    trial.run(predictor=predictor)
+    report = predictor.report()
+    assert "biased" not in set(report.by_series["leader"])
+    assert report.failures["flaky"] > 0
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

@@ -23,6 +23,13 @@ def cluster(monkeypatch):
     ray.shutdown()
 
 
+def test_a_cluster_that_was_not_started_here_may_grow(monkeypatch):
+    OnRay("seasonal-naive", workers=1)
+    monkeypatch.setattr("tta_plugin.distributed._local_clusters", set())
+    with pytest.warns(UserWarning, match="1 workers need 7 GPUs.* wait until it has grown"):
+        OnRay("seasonal-naive", workers=1, num_gpus=7)
+
+
 def test_two_workers_equal_one_process_even_if_one_is_killed(tmp_path, monkeypatch):
     class Base(Backbone):
         """Uses all that a batch carries. A worker kills itself in the middle of the first batch with s7."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import timesfm3
 import torch
 import toto2
 from timesfm import ForecastConfig
@@ -9,7 +10,9 @@ from tta_plugin import TTAPredictor
 from tta_plugin.checks import BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import equals_its_library, gradient_is_true, sample_frame
 
-from .helpers import START, randomised
+from .helpers import START, entries, randomised, with_covariates
+
+pytestmark = pytest.mark.filterwarnings("error:Not compared")
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +46,55 @@ def test_timesfm_with_every_option_gaps_and_a_long_horizon(timesfm):
 
 
 @pytest.fixture(scope="module")
+def timesfm_3_folder(tmp_path_factory):
+    torch.manual_seed(0)
+    layer = {"model_dims": 16, "hidden_dims": 16, "num_heads": 2, "ff_activation": "relu", "use_bias": False}
+    layer |= dict.fromkeys(("attention_norm", "feedforward_norm", "qk_norm"), "rms")
+    layer |= {"use_rope_seq": True, "use_rope_var": False, "deterministic": True}
+    network = timesfm3.TimesFM3Torch(
+        input_patch_len=8,
+        output_patch_len=16,
+        residual_block_config={"hidden_dims": 16, "output_dims": 16, "use_bias": False, "activation": "relu"},
+        transformer_config={"num_layers": 2, "transformer": layer},
+    )
+    folder = tmp_path_factory.mktemp("timesfm3")
+    randomised(network).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("covariates", [False, True])
+def test_timesfm_3_conforms(timesfm_3_folder, covariates, monkeypatch):
+    monkeypatch.setattr(
+        "gc.collect", lambda: 0
+    )  # the library's, after each call, is slow beside many imports
+
+    def reference(trial):
+        options = {}
+        if covariates:
+            options["past_only_covariates"] = list(trial.history["visits"].to_numpy().reshape(2, 1, -1))
+            options["past_future_covariates"] = list(trial.data["price"].to_numpy().reshape(2, 1, -1))
+        found = list(trial.base.predict_batch(list(trial.values), 6, return_quantiles=True, **options))
+        return {"mean": [each.forecast for each in found], "0.9": [each.quantiles[:, 8] for each in found]}
+
+    forecaster = timesfm3.TimesFM3Forecaster.from_pretrained(timesfm_3_folder, device="cpu")
+    data = with_covariates(sample_frame(2, 90)) if covariates else sample_frame(2, 90)
+    cases = ["blank labels", "gaps at the end", "daily data"]  # a mask is one more covariate to it
+    check_backbone(
+        forecaster,
+        reference,
+        data,
+        cases=cases,
+        prediction_length=6,
+        future_covariates=["price"] * covariates,
+    )
+    found, expected = (
+        TTAPredictor(base, "none", prediction_length=6).predict_df(data)
+        for base in (timesfm_3_folder, forecaster)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.fixture(scope="module")
 def toto():
     torch.manual_seed(0)
     sizes = {"patch_size": 8, "d_model": 32, "num_heads": 2, "num_layers": 2, "layer_group_size": 2}
@@ -61,8 +113,10 @@ def own_quantiles(model, target, horizon):
 
 def test_toto_conforms(toto, tmp_path):
     def reference(trial):
-        quantiles = own_quantiles(toto, trial.values[:, None], 16)[:, :, 0]
-        return {"0.1": quantiles[0], "mean": quantiles[4]}
+        config = toto2.Toto2GluonTSModelConfig(prediction_length=16, context_length=152, target_dim=1)
+        predictor = toto2.Toto2GluonTSModel(toto, config).create_predictor(4, "cpu")
+        forecasts = list(predictor.predict(entries(trial.values)))
+        return {"0.1": [each["0.1"] for each in forecasts], "mean": [each["0.5"] for each in forecasts]}
 
     check_backbone(toto, reference, prediction_length=16)
     values = sample_frame()["y"].to_numpy().reshape(3, -1)

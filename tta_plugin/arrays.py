@@ -12,6 +12,8 @@ from torch import Tensor
 DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 NEVER = -(2**62)
 """A step before any real one."""
+OUTER_DECILE = 1.2815516
+"""The standard normal's 0.9 quantile."""
 VALUES_PER_BATCH = 2**20
 """Large arrays are worked on in parts of about this size, which bounds memory and suits the caches."""
 

@@ -12,7 +12,7 @@ from ..arrays import converted
 from ..data.covariates import Covariates, is_label_field
 from ..data.grid import DAY, Grid
 from . import unsupported
-from .gaps import fill_gaps, has_begun
+from .gaps import fill_gaps, has_begun, last_columns
 from .isolation import seeded, true_gradients, twin
 from .protocol import Backbone, Contexts, Forecast, in_parts
 
@@ -96,7 +96,10 @@ class Moirai(Backbone):
         values = converted(contexts.values, self.weight()).unflatten(0, (-1, channels))
         padding = ~has_begun(values).any(1)
         padding[:, -1] = False
-        inputs = [*self._filled(values), padding]
+        filler: Tensor | float = 0.0
+        if not isinstance(model, MoiraiForecast) and contexts.channels[0] == 1 and values.isnan().any():
+            filler = converted(last_columns(_mean_so_far(contexts.history()), length), values)[:, None]
+        inputs = [*self._filled(values, filler), padding]
         real = [contexts.catalog.covariates.dynamic.index(name) for name in names.dynamic]
         covariates = converted(contexts[::channels].dynamic()[:, real], values)
         for part in (covariates[:, len(names.past) :], covariates[:, : len(names.past), :length]):
@@ -108,15 +111,13 @@ class Moirai(Backbone):
             return Forecast.of_samples(output, contexts.values)
         return Forecast(output[..., self.levels.index(0.5)], output)
 
-    def _filled(self, values: Tensor) -> list[Any]:
+    def _filled(self, values: Tensor, filler: Tensor | float = 0.0) -> list[Any]:
         """``(windows, time, channels)`` and its mask, with gaps and padding as the family's own."""
         seen = ~values.isnan()
-        if self.stand_in:
-            return [values.nan_to_num().mT, seen.mT]
         begun = has_begun(values)
-        filled = fill_gaps(values)
-        mean_so_far = ((filled * begun).cumsum(-1) / begun.cumsum(-1).clamp(min=1)).roll(1, -1)
-        return [filled.where(seen | ~begun, mean_so_far).mT, (seen | ~begun).mT]
+        if self.stand_in:
+            return [values.where(seen | ~begun, filler).nan_to_num().mT, seen.mT]
+        return [fill_gaps(values).where(seen | ~begun, filler).mT, (seen | ~begun).mT]
 
 
 def patch_size(module: Any, grid: Grid) -> int:
@@ -136,6 +137,12 @@ def _real_covariates(contexts: Contexts) -> Covariates:
     """The library's predictor ignores an entry's fields of labels."""
     names = contexts.catalog.covariates
     return names.among(tuple(name for name in names.dynamic if not is_label_field(name)))
+
+
+def _mean_so_far(history: Tensor) -> Tensor:
+    """What the GluonTS predictors of MoE and 2.0 put in the gaps of a univariate target. Others get 0."""
+    begun = has_begun(history)
+    return ((fill_gaps(history) * begun).cumsum(-1) / begun.cumsum(-1).clamp(min=1)).roll(1, -1)
 
 
 def _draw_the_mean(module: Any, inputs: Any, distribution: Any) -> None:

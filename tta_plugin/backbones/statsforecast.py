@@ -81,7 +81,8 @@ class StatsForecastModel(Backbone):
         begun[:, -1] = True
         history = table[table["ds"] < length].assign(y=fill_gaps(contexts.values).flatten().cpu().numpy())
 
-        fallback = self.fallback or (Naive() if self._is_short(contexts).all() else None)
+        is_short = bool(self._is_short(contexts).all())
+        fallback = self.fallback or (Naive() if is_short else None)
         library = StatsForecast([self.model], freq=1, n_jobs=self.jobs, fallback_model=fallback)
         with seeded(0, self.device), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             found = library.forecast(
@@ -90,4 +91,7 @@ class StatsForecastModel(Backbone):
                 X_df=table[table["ds"] >= length] if names.future else None,
                 level=intervals.widths(contexts.levels) if self._has_intervals else None,
             )
+        if is_short:  # a seasonal model gives NaN for the phases that it has not seen
+            last = history.groupby("unique_id")["y"].last()
+            found = found.fillna({repr(self.model): found["unique_id"].map(last)})
         return intervals.read(found, repr(self.model), contexts)

@@ -1,6 +1,7 @@
 """The conformance checks of a base."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,10 @@ from ..backbones.isolation import random_state
 from ..backtesting import backtest
 from ..predictor import TTAPredictor
 from ..stream.runner import Runner
+from .cases import CASES, HISTORY_ONLY
 from .trial import TOLERANCE, BrokenPromise
+
+Reference = Callable[["BackboneTrial"], Mapping[str, Any]]
 
 GRADIENT_TOLERANCE = 0.05
 STEP_SIZES = (3e-3, 1e-3, 1e-2, 3e-4)
@@ -48,13 +52,16 @@ class BackboneTrial:
         Further arguments for ``TTAPredictor``.
     tolerance
         Of the comparison with ``reference``, in deviations of the series.
+    cases
+        The kinds of awkward data on which it is compared with ``reference`` too.
     """
 
     base: Any
-    reference: Callable[["BackboneTrial"], Mapping[str, Any]] | None = None
+    reference: Reference | None = None
     data: pd.DataFrame = field(default_factory=sample_frame)
     options: dict[str, Any] = field(default_factory=dict)
     tolerance: float = 1e-3
+    cases: Sequence[str] = tuple(CASES)
 
     def predictor(self, adapter: AdapterChoice = "none", **options: Any) -> TTAPredictor:
         return TTAPredictor(self.base, adapter, **options | self.options)
@@ -73,7 +80,7 @@ class BackboneTrial:
 
     @property
     def future(self) -> pd.DataFrame:
-        return self.data[self.data["ds"] > self.cutoff].drop(columns="y")
+        return self.data[self.data["ds"] > self.cutoff].drop(columns=["y", *HISTORY_ONLY], errors="ignore")
 
     @property
     def values(self) -> np.ndarray:
@@ -109,10 +116,43 @@ class BackboneTrial:
 def equals_its_library(trial: BackboneTrial) -> None:
     """``adapter="none"`` gives the library's own public prediction."""
     if trial.reference is not None:
-        table = trial.predictor().predict_df(trial.history, trial.future)
-        for column, expected in trial.reference(trial).items():
-            found = table[column].to_numpy().reshape(-1, trial.horizon)
-            trial.require_equal(found, expected, f"It equals its library in {column!r}", trial.tolerance)
+        _require_forecast(trial, trial.reference(trial), "It equals its library")
+
+
+def equals_its_library_on_awkward_data(trial: BackboneTrial) -> None:
+    """So it does on blank labels, masks, gaps at the end and daily data.
+
+    A case is left out, with a warning, if the reference refuses it or takes no notice of it.
+    """
+    if trial.reference is None:
+        return
+    for name in trial.cases:
+        awkward, plain = (replace(trial, data=data) for data in CASES[name](trial.data, trial.horizon))
+        if (expected := _answer(trial.reference, awkward)) is None:
+            warnings.warn(f"Not compared on {name}: the reference gives no forecast there.", stacklevel=2)
+            continue
+        try:
+            _require_forecast(awkward, expected, f"It equals its library on {name}")
+        except (BrokenPromise, ValueError):
+            usual = _answer(trial.reference, plain)
+            if usual is None or not all(np.array_equal(usual[key], expected[key]) for key in expected):
+                raise
+            warnings.warn(f"Not compared on {name}: the reference takes no notice of that.", stacklevel=2)
+
+
+def _answer(reference: Reference, trial: BackboneTrial) -> Mapping[str, Any] | None:
+    try:
+        found = reference(trial)
+    except Exception:  # each library refuses in its own way
+        return None
+    return found if all(np.isfinite(np.asarray(each, float)).all() for each in found.values()) else None
+
+
+def _require_forecast(trial: BackboneTrial, expected: Mapping[str, Any], promise: str) -> None:
+    table = trial.predictor().predict_df(trial.history, trial.future)
+    for column, values in expected.items():
+        found = table[column].to_numpy().reshape(-1, trial.horizon)
+        trial.require_equal(found, values, f"{promise} in {column!r}", trial.tolerance)
 
 
 def gradient_is_true(trial: BackboneTrial) -> None:
@@ -214,6 +254,7 @@ def adapting_leaves_no_trace(trial: BackboneTrial) -> None:
 CONFORMANCE: tuple[Callable[[BackboneTrial], None], ...] = (
     equals_its_library,
     gradient_is_true,
+    equals_its_library_on_awkward_data,
     awkward_contexts_give_finite_results,
     cutoffs_do_not_mix,
     adapting_leaves_no_trace,
@@ -222,12 +263,15 @@ CONFORMANCE: tuple[Callable[[BackboneTrial], None], ...] = (
 
 def check_backbone(
     base: Any,
-    reference: Callable[[BackboneTrial], Mapping[str, Any]] | None = None,
+    reference: Reference | None = None,
     data: pd.DataFrame | None = None,
     tolerance: float = 1e-3,
+    cases: Sequence[str] = tuple(CASES),
     **options: Any,
 ) -> None:
     """Run every conformance check, raising ``BrokenPromise`` at the first that fails."""
-    trial = BackboneTrial(base, reference, sample_frame() if data is None else data, options, tolerance)
+    trial = BackboneTrial(
+        base, reference, sample_frame() if data is None else data, options, tolerance, cases
+    )
     for check in CONFORMANCE:
         check(trial)

@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 
 from ..adapters import Windows
-from ..arrays import interpolate
+from ..arrays import OUTER_DECILE, interpolate
 from ..backbones import Forecast
 from ..config import Settings
 from .lineup import Lineup
-
-OUTER_DECILE = 1.2815516
-"""The standard normal's 0.9 quantile."""
 
 
 class Status(IntEnum):
@@ -144,14 +141,19 @@ def bound(settings: Settings, frozen: FrozenForecast, forecast: Correction) -> C
     return replace(forecast, mean=mean, quantiles=quantiles)
 
 
-def move_samples(samples: Tensor, before: Tensor, after: Tensor) -> Tensor:
+def move_samples(samples: Tensor, before: Tensor, after: Tensor, levels: tuple[float, ...]) -> Tensor:
     """Map ``(rows, horizon, samples)`` through the change of the quantiles, keeping their ranks.
 
-    Between two quantiles the map is linear; outside them, a sample moves with the nearest one.
+    Between two quantiles the map is linear; outside them, a sample moves with the nearest one. Where
+    the sampling base failed and another stood in, the samples are spread evenly over the quantiles.
     """
     inside = samples.clamp(before[..., :1], before[..., -1:])
     moved = interpolate(inside, before, after) + samples - inside
-    return samples.where((before == after).all(-1, keepdim=True), moved)
+    moved = samples.where((before == after).all(-1, keepdim=True), moved)
+    if samples.isnan().any():
+        evenly = (torch.arange(samples.shape[-1]).to(samples) + 0.5) / samples.shape[-1]
+        moved = moved.where(~samples.isnan(), interpolate(evenly, samples.new_tensor(levels), after))
+    return moved
 
 
 def has_failed(base: Forecast) -> Tensor:

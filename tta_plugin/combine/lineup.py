@@ -1,13 +1,14 @@
 """Several bases' forecasts side by side, and which of them each row's correction starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from ..arrays import interpolate, take_rows
+from ..adapters import Windows
+from ..arrays import OUTER_DECILE, take_rows
 from ..backbones import Forecast
 
 
@@ -58,16 +59,20 @@ class Lineup:
     def leading(self) -> Forecast:
         return self._chosen(self.leader)
 
-    def reference(self, levels: tuple[float, ...]) -> Forecast:
-        """The first base's forecast or, where it failed, the leading one."""
-        failed = self.failed[:, 0]
-        found = self._chosen(self.leader * failed)
-        samples = self.samples
-        if samples is not None and found.quantiles is not None and failed.any():
-            evenly = (torch.arange(samples.shape[-1]).to(samples) + 0.5) / samples.shape[-1]
-            spread = interpolate(evenly, samples.new_tensor(levels), found.quantiles)
-            samples = samples.where(~failed[:, None, None], spread)
-        return Forecast(found.mean, found.quantiles, samples)
+    def reference(self) -> Forecast:
+        """The first base's forecast or, where it failed, the leading one. The samples stay the first's."""
+        return replace(self._chosen(self.leader * self.failed[:, 0]), samples=self.samples)
+
+    def scaled(self, windows: Windows) -> Tensor:
+        """``(rows, bases, horizon, 3)``: each one's ``frozen`` and ``spread`` as the leader of these windows.
+
+        One that failed has those of the leading base.
+        """
+        deciles = self.quantiles[..., [windows.task.levels.index(level) for level in (0.1, 0.5, 0.9)]]
+        spread = windows.to_scale(deciles).sort().values.diff() / OUTER_DECILE
+        found = torch.cat([windows.to_scale(self.means)[..., None], spread], -1)
+        leading = torch.cat([windows.frozen[..., None], windows.spread], -1)
+        return found.where(found.isfinite(), leading[:, None])
 
     def average_and_each(self) -> list[Forecast]:
         """The plain average of those that answered, and then each base alone."""

@@ -120,13 +120,19 @@ def _restore_learned(
         own, entry = _saved_as(f"{kind}:{was_called[owner]}" if is_owned else name, saved, header)
         if name in ("guard", "pending:review"):
             own = with_sources(own, [*saved_experts(header), *saved_bases], sources)
+        elif is_owned and kind == "pending" and not lineage.is_unchanged:
+            own = lineage.pending(own)
         _restore(stream, name, component, own, entry)
     stream.grow()
 
     if not lineage.is_unchanged:
         stream.cache["revised"].fill_(True)
-        if lost_leader.any():
-            stream.forget_errors(started[lost_leader])
+        orphans = started[lost_leader]
+        stream.unreviewed.clear(orphans)
+        for expert in stream.experts:
+            if expert.pending is not None and len(orphans):
+                expert.pending.clear(orphans)
+                expert.forget(orphans)
     for expert in stream.experts:
         if was_called[expert.name] is None and len(started):
             expert.study(started)

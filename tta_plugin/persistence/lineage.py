@@ -57,6 +57,15 @@ class Lineage:
         )
         return found | {"leader": np.where(moved[leader] < 0, next_best, moved[leader])}
 
+    def pending(self, saved: Arrays) -> Arrays:
+        """An adapter's waiting windows, with NaN for the forecasts of a base that did not make them."""
+        others = {name: array for name, array in saved.items() if name != "lineup"}
+        if len(self.origins) == 1:
+            return others
+        leading = np.concatenate([saved["frozen"][..., None], saved["spread"]], -1)[:, None]
+        lineup = _columns(saved.get("lineup", leading), self.kept, 1, fill=np.full_like(leading, np.nan))
+        return others | {"lineup": lineup}
+
     def metrics(self, saved: Arrays) -> Arrays:
         """The running errors of a base with no record start afresh. Those of the forecasts as issued stay."""
         before = forecast_names([str(old) for old in range(self.saved)] if self.saved > 1 else [])

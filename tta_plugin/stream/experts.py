@@ -11,6 +11,7 @@ from ..adapters import Adapter, Proposal, Windows
 from ..adapters.windows import AnyWindows
 from ..arrays import NEVER, take_rows
 from ..combine.chain import FrozenForecast
+from ..combine.lineup import Lineup
 from ..state import State, form_of
 from .memory import RememberedForecasts
 from .pending import PendingForecasts
@@ -85,7 +86,7 @@ def await_actuals(pending: PendingForecasts, windows: Windows, **extra: Tensor) 
 
 
 class Expert:
-    def __init__(self, name: str, adapter: Adapter, store: SeriesStore, warms_up: bool) -> None:
+    def __init__(self, name: str, adapter: Adapter, store: SeriesStore, warms_up: bool, bases: int) -> None:
         self.name = name
         self.adapter = adapter
         self.store = store
@@ -96,6 +97,8 @@ class Expert:
         # Covariates may be revised before a window is learned from, so it keeps those that it saw ahead.
         shape = (len(store.task.dynamic_covariates), store.task.horizon)
         kept = {"foreseen": torch.zeros(shape, dtype=torch.float64)} if adapter.reads_covariates else {}
+        if bases > 1:  # and all their forecasts, since another one may come to lead the series
+            kept["lineup"] = torch.zeros(bases, store.task.horizon, 3)
         self.pending: PendingForecasts | None = None
         if self.task.warms_up and type(adapter).rehearse is not Adapter.rehearse:
             self.pending = RememberedForecasts(store, WINDOWS_PER_HORIZON, **_feedback_columns(store), **kept)
@@ -106,10 +109,34 @@ class Expert:
         """The windows with this expert's task."""
         return replace(windows, task=self.task) if self.task.warms_up else windows
 
-    def record(self, windows: Windows, batch: Tensor) -> None:
+    def record(self, windows: Windows, batch: Tensor, lineup: Lineup | None) -> None:
         if self.pending is not None:
             kept = {"foreseen": self.store.foreseen(windows)} if self.adapter.reads_covariates else {}
+            if lineup is not None:
+                kept["lineup"] = lineup.scaled(windows)
             await_actuals(self.pending, windows, batch=batch, **kept)
+
+    def follow(self, slots: Tensor, leaders: Tensor) -> None:
+        """Forget the errors of these series' former leaders, and wait for those of the new ones.
+
+        ``leaders`` has each slot's. A window that its new leader never forecast is not learned from.
+        """
+        if self.pending is None:
+            return
+        table = self.pending.table()
+        changed = torch.isin(table["slot"], slots)
+        found = table["lineup"][torch.arange(len(changed), device=slots.device), leaders[table["slot"]]]
+        self.pending.revise(
+            frozen=found[..., 0].nan_to_num().where(changed[:, None], table["frozen"]),
+            spread=found[..., 1:].nan_to_num().where(changed[:, None, None], table["spread"]),
+            usable=table["usable"] & ~(changed & found[:, 0, 0].isnan()),
+        )
+        self.forget(slots)
+
+    def forget(self, slots: Tensor) -> None:
+        """Drop what it has learned of these series alone."""
+        self.state.clear(slots)
+        self.study(slots)
 
     def period(self, windows: Windows) -> int:
         if isinstance(self.pending, RememberedForecasts):  # a call with little news costs little

@@ -92,9 +92,7 @@ def _cached(stream: Stream, cutoffs: CutoffQueue, bases: Bases, samples: bool) -
         return cached
     if bases is not stream.bases and bases.several:  # the cache knows only what the first one gave
         return None
-    frozen, *others = bases.forecast(windows)
+    frozen = bases.forecast(windows)[0]
     if bases is not stream.bases and not stream.cache.came_from(windows.slot, frozen):
         return None
-    if stream.standings is not None:
-        frozen = stream.standings.line_up(windows, [frozen, *others]).reference(stream.task.levels)
     return replace(cached, base_samples=frozen.samples)

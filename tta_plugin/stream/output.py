@@ -41,7 +41,7 @@ class AdaptedForecast:
         status = final.status
         shares = final.shares
         if (lineup := frozen.lineup) is not None and shares is not None:
-            base = lineup.reference(levels)
+            base = lineup.reference()
             shares = with_leader(shares, lineup.leader - lineup.means.shape[1])
             # These two say that the first base stands, which it does not where another one leads.
             uncorrected = (status == Status.NO_GAIN_YET) | (status == Status.LOSING)
@@ -149,7 +149,7 @@ def collect(
             if forecast.base_samples is None:
                 raise ValueError("output='samples' needs a base that draws samples; this one does not.")
             found["samples"] = move_samples(
-                forecast.base_samples, forecast.base_quantiles, forecast.quantiles
+                forecast.base_samples, forecast.base_quantiles, forecast.quantiles, settings.levels
             )
         for name, column in found.items():
             array = column.cpu().numpy()

@@ -87,6 +87,10 @@ class PendingForecasts(State):
         self["recorded_at"].scatter_reduce_(0, page["slot"], page["cutoff"], "amax")
         self.pages = [*self.pages, page | dict(extra)]
 
+    def revise(self, **columns: Tensor) -> None:
+        """Replace whole columns of the table."""
+        self.pages = [self.table() | columns]
+
     def withdraw(self, slot: Tensor, cutoff: int) -> None:
         """Drop these series' windows at this cutoff, which are about to be issued again."""
         if (self["recorded_at"][slot] == cutoff).any():

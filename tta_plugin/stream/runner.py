@@ -68,7 +68,9 @@ class Runner:
 
     @cached_property
     def differentiable(self) -> bool:
-        return self.backbone.has_gradient(self.context_length, self.channels)
+        with self._tolerated():
+            return self.backbone.has_gradient(self.context_length, self.channels)
+        return False
 
     @cached_property
     def fingerprint(self) -> list[Any] | None:

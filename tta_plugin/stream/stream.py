@@ -61,7 +61,8 @@ class Stream:
         self.store = SeriesStore(task, settings, grid, covariates, bases.longest_context, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
         self.experts = [
-            Expert(*pair, self.store, warms_up) for pair in zip(names, settings.adapters, strict=True)
+            Expert(*pair, self.store, warms_up, len(bases.runners))
+            for pair in zip(names, settings.adapters, strict=True)
         ]
         adapters = dict(zip(names, settings.adapters, strict=True))
         self.combiner = Combiner(
@@ -225,11 +226,8 @@ class Stream:
         live: bool,
     ) -> None:
         """Keep forecasts until their actuals arrive. ``batches`` is ``(rows, schedules)``."""
-        own = windows
-        if forecast.lineup is not None:  # an adapter learns the errors of one base per series
-            own = replace(windows, usable=windows.usable & ~forecast.lineup.stands_in)
         for place, expert in enumerate(self.experts):
-            expert.record(own, batches[:, place])
+            expert.record(windows, batches[:, place], forecast.lineup)
         if self.combiner.learns:
             await_actuals(self.unreviewed, windows, batch=batches[:, -1], **notes)
         if live:
@@ -259,21 +257,14 @@ class Stream:
         self.store.index["started"].fill_(False)
         self.store.index["frontier"].fill_(NEVER)
 
-    def forget_errors(self, slots: Tensor) -> None:
-        """Drop what the adapters know, and were to learn, of the errors of these series' former leaders."""
-        self.unreviewed.clear(slots)
-        for expert in self.experts:
-            if expert.pending is not None:
-                expert.pending.clear(slots)
-                expert.state.clear(slots)
-                expert.study(slots)
-
     def _review(self) -> None:
         """Score forecasts and proposals, and refresh the scales."""
         self.metrics.score()
         if self.standings is not None and len(overtaken := self.standings.review(self.review.batch)):
-            self.forget_errors(overtaken)
+            self.unreviewed.clear(overtaken)
             self.combiner.forget(overtaken)
+            for expert in self.experts:
+                expert.follow(overtaken, self.standings.peek("leader"))
         if self.combiner.learns:
             earned = [expert.adapter.earned(expert.state.view()) for expert in self.experts]
             earned += [] if self.standings is None else self.standings.earned()

@@ -28,7 +28,7 @@ def survey(stream: Stream, warmup: Warmup) -> None:
             part = windows[rows]
             frozen = stream.frozen(part, warmup.bases.forecast(part))
             for expert in experts:
-                expert.record(frozen.windows, batch=part.cutoff)
+                expert.record(frozen.windows, part.cutoff, frozen.lineup)
             bar.update(len(part))
     for expert in experts:
         expert.learn()

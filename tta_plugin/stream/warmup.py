@@ -108,7 +108,7 @@ def _affordable(
 def _with_survey(stream: Stream, blank: Panel, first: np.ndarray, cutoff: int, bases: Bases) -> Warmup | None:
     """If an expert asks for more windows than the usual warm-up has: all that its ``warmup_points`` buy."""
     task = stream.task
-    points = max(expert.adapter.warmup_points * expert.task.warms_up for expert in stream.experts)
+    points = max((each.adapter.warmup_points * each.task.warms_up for each in stream.experts), default=0)
     if not points or stream.settings.warmup != "auto":
         return None
     lengths = cutoff - first + 1
