@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+.PHONY: autogluon demo test
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,14 @@ test: .venv/unpinned
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# AutoGluon pins chronos-forecasting 2.3, so it gets an environment of its own.
+autogluon:
+	test -x .venv-autogluon/bin/pip || $(PYTHON) -m venv .venv-autogluon
+	.venv-autogluon/bin/pip install --quiet "autogluon.timeseries>=1.6,<1.7" hypothesis pytest \
+		--editable ".[chronos,statsforecast]"
+	.venv-autogluon/bin/pip check
+	.venv-autogluon/bin/pytest -q tests/test_autogluon.py
 
 # One stamp per extra, so that each is installed once.
 .venv/demo .venv/dev: .venv/%: pyproject.toml constraints.txt

@@ -70,3 +70,19 @@ def same_state(first, second):
     return header_a == header_b and all(
         np.array_equal(arrays_a[name], arrays_b[name], equal_nan=True) for name in arrays_a
     )
+
+
+def chronos_forecast(trial):
+    """The pipeline's ``predict_df``, with the covariate ``price`` known ahead and any other one not."""
+    options = {"cross_learning": False} if hasattr(trial.base, "max_output_patches") else {}
+    if "price" in trial.data:
+        options["future_df"] = trial.future[["unique_id", "ds", "price", "day"]]
+    table = trial.base.predict_df(
+        trial.history,
+        id_column="unique_id",
+        timestamp_column="ds",
+        target="y",
+        prediction_length=trial.horizon,
+        **options,
+    ).rename(columns={"predictions": "mean"})
+    return {name: table[name].to_numpy().reshape(-1, trial.horizon) for name in ("mean", "0.1", "0.9")}

@@ -19,7 +19,17 @@ from tta_plugin.checks import CONFORMANCE, BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import sample_frame
 from tta_plugin.persistence import folder
 
-from .helpers import KNOWN_AHEAD, START, arrays, entries, randomised, rolling, waves, with_covariates
+from .helpers import (
+    KNOWN_AHEAD,
+    START,
+    arrays,
+    chronos_forecast,
+    entries,
+    randomised,
+    rolling,
+    waves,
+    with_covariates,
+)
 
 MODELS = ["chronos-bolt-tiny", "chronos-2"]
 pytestmark = pytest.mark.filterwarnings("ignore:We recommend keeping prediction length", "error:Not compared")
@@ -74,34 +84,18 @@ def test_other_levels_are_interpolated_or_labelled(pipeline):
     assert (forecast["0.99"] > forecast["0.9"]).all()
 
 
-def library_forecast(trial):
-    """The pipeline's ``predict_df``, with the covariate ``price`` known ahead and any other one not."""
-    options = {"cross_learning": False} if hasattr(trial.base, "max_output_patches") else {}
-    if "price" in trial.data:
-        options["future_df"] = trial.future[["unique_id", "ds", "price", "day"]]
-    table = trial.base.predict_df(
-        trial.history,
-        id_column="unique_id",
-        timestamp_column="ds",
-        target="y",
-        prediction_length=trial.horizon,
-        **options,
-    ).rename(columns={"predictions": "mean"})
-    return {name: table[name].to_numpy().reshape(-1, trial.horizon) for name in ("mean", "0.1", "0.9")}
-
-
 @pytest.mark.parametrize(
     ("name", "horizon"), [("chronos-bolt-tiny", 16), ("chronos-bolt-tiny", 80), ("chronos-2", 16)]
 )
 def test_conformance(pipeline, name, horizon):
-    check_backbone(pipeline(name), library_forecast, sample_frame(2), prediction_length=horizon)
+    check_backbone(pipeline(name), chronos_forecast, sample_frame(2), prediction_length=horizon)
 
 
 @pytest.mark.parametrize("horizon", [8, 24])
 def test_chronos_2_with_covariates(pipeline, monkeypatch, horizon):
     model, data = pipeline("chronos-2"), with_covariates(sample_frame(1, 80))
     monkeypatch.setattr(model.model.chronos_config, "max_output_patches", 1)  # so that 24 steps unroll
-    trial = BackboneTrial(model, library_forecast, data, {"prediction_length": horizon, **KNOWN_AHEAD})
+    trial = BackboneTrial(model, chronos_forecast, data, {"prediction_length": horizon, **KNOWN_AHEAD})
     for check in CONFORMANCE if horizon == 8 else CONFORMANCE[:3]:
         check(trial)
 
@@ -135,7 +129,7 @@ def chronos_3():
 )
 def test_chronos_3(chronos_3, data, horizon):
     options = KNOWN_AHEAD if "price" in data else {}
-    check_backbone(chronos_3, library_forecast, data, prediction_length=horizon, **options)
+    check_backbone(chronos_3, chronos_forecast, data, prediction_length=horizon, **options)
 
 
 @pytest.fixture(scope="module")
