@@ -30,9 +30,6 @@ Experts with a head start may move it further, as they must on a holiday.
 """
 POINT_BASE_CALIBRATION = 0.6
 """The least share of the calibration for a base that has no quantiles of its own to spoil."""
-BASE_HEAD_START = 0.3
-"""The weight of a base that does as well as the leading one, until the record says otherwise."""
-TILT = False
 
 Step = Callable[[FrozenForecast, Correction], Correction]
 
@@ -62,7 +59,7 @@ class Combiner:
         self.calibrated = calibrate
         self.learns = bool(self.experts) and (guard or calibrate)
         self.blocks = Blocks(horizon, device)
-        self.guard = Guard(self.blocks, head_starts | dict.fromkeys(bases, BASE_HEAD_START))
+        self.guard = Guard(self.blocks, head_starts, bases)
         self.trust = trust.Trust(horizon, device)
         self.error_size = ErrorSize(self.blocks)
         self.calibration = Calibration(self.blocks, levels)
@@ -250,10 +247,9 @@ class Combiner:
         factors = torch.ones_like(offers[:, :, WIDTH])
         base_width = self._width(frozen.offsets)
         for index in with_quantiles:
-            if index < len(self.adapters) or TILT:
-                reads_holidays = index < len(self.adapters) and self.adapters[index].reads_covariates
-                width = offers[..., WIDTH, index]
-                factors[..., index] = confidence.odds(frozen.windows, base_width, width, reads_holidays)
+            reads_holidays = index < len(self.adapters) and self.adapters[index].reads_covariates
+            width = offers[..., WIDTH, index]
+            factors[..., index] = confidence.odds(frozen.windows, base_width, width, reads_holidays)
         return factors
 
     def _apart(self, quantiles: Tensor, centre: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,7 +45,10 @@ SERIES_PER_BATCH = 1024
 
 
 class Guard:
-    def __init__(self, blocks: Blocks, head_starts: Mapping[str, float]) -> None:
+    def __init__(self, blocks: Blocks, head_starts: Mapping[str, float], bases: Sequence[str]) -> None:
+        """``head_starts`` are the adapters'. Each of several ``bases`` has a full one, as far as it is earned."""
+        self.adapters = len(head_starts)
+        head_starts = {**head_starts, **dict.fromkeys(bases, 1.0)}
         self.blocks = blocks
         self.sources = (*head_starts, *WIDTH_SOURCES)
         sources = len(self.sources)
@@ -111,7 +114,9 @@ class Guard:
         shares = torch.stack([torch.as_tensor(each).to(slow_sums) for each in (*earned, 0, 0)])
         on_record = (slow_sums.diagonal(0, 2, 3)[..., :TARGET] > 0).any(0)  # (3, sources)
         shares *= on_record[MEAN]
-        blocks = [_prior(self.head_starts[:BASE], shares[:BASE], on_record[WIDTH, :BASE])]
+        adapters = slice(self.adapters)
+        prior = _prior(self.head_starts[adapters], shares[adapters], on_record[WIDTH, adapters])
+        blocks = [_with_bases(prior, shares[self.adapters : BASE])]
         for sums in slow_sums:
             blocks.append(fit_weights(sums, blocks[-1], pool_slow))
         slow = torch.stack(blocks[1:])
@@ -152,6 +157,15 @@ def _prior(head_starts: Tensor, earned: Tensor, has_shape: Tensor) -> Tensor:
     prior[:WIDTH, :BASE] = ahead.where(~others, (PRIOR_WEIGHT - ahead.sum()) / others.sum())
     prior[WIDTH, :BASE] = ahead.where(~others, prior[MEAN, :BASE] * earned * has_shape)
     prior[WIDTH, BASE] = 1 - prior[WIDTH, :BASE].sum()
+    return prior
+
+
+def _with_bases(prior: Tensor, earned: Tensor) -> Tensor:
+    """The adapters' prior with a column for each base. These share with the leader what the adapters leave."""
+    left = 1 - prior[:, :BASE].sum(1, keepdim=True)
+    bases = left * earned / (1 + earned.sum())
+    prior = torch.cat([prior[:, :BASE], bases, prior[:, BASE:]], 1)
+    prior[WIDTH, BASE] -= bases[WIDTH].sum()
     return prior
 
 
