@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tta_plugin.backbones import Backbone, Contexts, Forecast
+from tta_plugin.backbones.precision import bfloat16_is_faster
 
 FOLDER = Path(os.environ.get("TTA_PLUGIN_CACHE", Path.home() / ".cache" / "tta_plugin"))
 
@@ -19,8 +20,8 @@ class Cached(Backbone):
     """A quantile backbone that computes the forecast of each context once. Its mean is its median."""
 
     def __init__(self, backbone: Backbone, name: str, bfloat16: bool = False) -> None:
-        self.bfloat16 = bfloat16
-        name += "-bfloat16" * bfloat16
+        self.bfloat16 = bfloat16 and bfloat16_is_faster(backbone.device)
+        name += "-bfloat16" * self.bfloat16
         self.backbone, self.module, self.levels = backbone, backbone.module, backbone.levels
         self.context_length, self.prediction_length = backbone.context_length, backbone.prediction_length
         self.fixed_context, self.two_sided = backbone.fixed_context, backbone.two_sided

@@ -28,8 +28,8 @@ class Task:
     country: str | None
     freq: str = "D"
 
-    def backtest(self, base: Any, adapter: str = "blend", **options: Any) -> pd.DataFrame:
-        """The forecasts of the last windows, with the actuals. Those of a named base are cached."""
+    def predictor(self, base: Any, adapter: str = "blend", **options: Any) -> TTAPredictor:
+        """The forecasts of a named base are cached."""
         reads_covariates = adapter != "none" or base not in ("chronos-bolt-tiny", "seasonal-naive")
         if isinstance(base, str) and base in bases.PRETRAINED:
             base = bases.pretrained(base, bfloat16=base == "chronos-2")
@@ -41,7 +41,11 @@ class Task:
             "past_covariates": [],
             "holidays": self.country if adapter in ("blend", "network") else None,
         }
-        predictor = TTAPredictor(base, adapter, **arguments | options)
+        return TTAPredictor(base, adapter, **arguments | options)
+
+    def backtest(self, base: Any, adapter: str = "blend", **options: Any) -> pd.DataFrame:
+        """The forecasts of the last windows, with the actuals."""
+        predictor = self.predictor(base, adapter, **options)
         result = backtest(predictor, self.df, n_windows=self.windows, step=self.step, keep_forecasts=True)
         return result.forecasts.dropna(subset="y")
 

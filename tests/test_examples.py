@@ -100,3 +100,23 @@ def test_fev(tmp_path, capsys):
     run_example("fev_evaluation.py", tmp_path / "data.parquet")
     errors = dict(re.findall(r"^(none|blend) (\S+)", capsys.readouterr().out, re.MULTILINE))
     assert float(errors["blend"]) < float(errors["none"])
+
+
+def test_the_demand_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run_example("demand_planning.py")
+    orders = found["orders"]
+    assert orders["mean"]["All"] == pytest.approx(orders["mean"][["Blue line", "Loop"]].sum())
+    assert (orders["0.9 of the total"].between(orders["mean"], orders["sum of daily 0.9"])).all()
+    assert found["result"].summary["wape"].idxmin() == "adapted"
+    assert (tmp_path / "demand.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_day_ahead_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run_example("day_ahead.py")
+    tomorrow = found["tomorrow"].merge(found["df"], on="ds")
+    assert list(tomorrow["ds"].dt.strftime("%d %H")) == [f"04 {hour:02}" for hour in range(24)]
+    errors = tomorrow[["base", "mean"]].sub(tomorrow["y"], axis=0).abs().mean()
+    assert errors["mean"] < 0.5 * errors["base"]
+    assert (tmp_path / "day_ahead.png").read_bytes().startswith(b"\x89PNG")

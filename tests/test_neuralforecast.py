@@ -317,8 +317,5 @@ def test_what_cannot_be_a_base_names_the_cause():
             TTAPredictor(unfitted)
     with pytest.raises(ValueError, match="prediction_length is 7, but the base forecasts only 6"):
         TTAPredictor(nf, prediction_length=7)
-    hint = models.HINT(H, np.eye(3), build("MLP", loss=losses.GMM()), "BottomUp")
-    with pytest.raises(TypeError, match="HINT cannot be a base"):
-        TTAPredictor(hint)
     assert len(TTAPredictor(nf, prediction_length=2).predict_df(DATA)) == 6
     assert torch.is_grad_enabled()

@@ -72,6 +72,26 @@ def test_promise_on_other_bases(base, promise, pipeline):
     promise(Trial(["blend", EAGER_DBCM], make_base=make_base))
 
 
+OPTIONS = {
+    "lead time": {"lead_time": 2},
+    "paths": {"output": "samples"},
+    "hierarchy": {"hierarchy": {"a": "d", "c": "d"}},
+    "all": {"lead_time": 2, "output": "samples", "hierarchy": {"a": "d", "c": "d"}},
+}
+
+
+@cache
+def trial_with(options):
+    return Trial(["ridge", EAGER_DBCM] if options == "all" else "blend", options=OPTIONS[options])
+
+
+@pytest.mark.filterwarnings("ignore:The total 'd' is forecast without")
+@pytest.mark.parametrize("promise", PROMISES)
+@pytest.mark.parametrize("options", OPTIONS)
+def test_promise_with_each_option(options, promise):
+    promise(trial_with(options))
+
+
 def several_bases():
     """The first is the worst, so that leaders change, and the last fails on some windows."""
 

@@ -73,9 +73,10 @@ def test_compared_adapters_share_the_frozen_forecasts():
 
 def test_the_live_report_equals_the_backtest(result):
     report = result.predictor.report()
-    columns = ["mse", "mae", "wql", "coverage"]
+    columns = ["mse", "mae", "wql", "coverage", "wape"]
     pd.testing.assert_frame_equal(report.metrics[columns], result.metrics[columns], rtol=2e-3)
-    np.testing.assert_allclose(report.metrics["mase"], result.metrics["mase"], rtol=0.05)
+    np.testing.assert_allclose(report.metrics[["mase", "sql"]], result.metrics[["mase", "sql"]], rtol=0.05)
+    np.testing.assert_allclose(report.metrics["bias"], result.metrics["bias"], atol=1e-5)
     np.testing.assert_allclose(report.by_series["gain"][NAMES], result.by_series["gain"], atol=0.1)
     pd.testing.assert_series_equal(report.statuses, result.statuses)
     assert repr(result.predictor.report()) == repr(report)

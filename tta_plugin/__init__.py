@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         ResidualRidge,
     )
     from .backtesting import backtest
+    from .diagnostics.reasons import plot_forecast
     from .diagnostics.result import BacktestResult
     from .persistence.folder import StateError
     from .predictor import TTAPredictor
@@ -44,6 +45,7 @@ __all__ = [
     "StateError",
     "TTAPredictor",
     "backtest",
+    "plot_forecast",
 ]
 
 _HOMES = {
@@ -51,6 +53,7 @@ _HOMES = {
     "StateError": "persistence.folder",
     "TTAPredictor": "predictor",
     "backtest": "backtesting",
+    "plot_forecast": "diagnostics.reasons",
 }
 
 

@@ -18,14 +18,17 @@ from .combine.chain import Status, quantiles_of
 from .config import require_count
 from .data.panel import Panel
 from .data.reader import Source
+from .diagnostics import luck
+from .diagnostics.groups import Groups
 from .diagnostics.live import weights_table
 from .diagnostics.result import BacktestResult
 from .diagnostics.scoreboard import Scoreboard, Truth
 from .predictor import TTAPredictor
-from .scores import ADAPTED, AVERAGE, BASE, FORECASTS, NAIVE
+from .scores import ADAPTED, AVERAGE, BASE, FORECASTS, NAIVE, require_metric
 from .stream import loop
 from .stream.metered import Metered
-from .stream.output import AdaptedForecast, Answers, collect, in_large_parts
+from .stream.output import AdaptedForecast, Answers, in_large_parts
+from .stream.results import Wanted, collect
 from .stream.stream import Stream
 from .stream.validation import check_requests
 
@@ -39,6 +42,7 @@ def backtest(
     n_windows: int | None = None,
     start: Any = None,
     step: int | None = None,
+    metric: str = "mse",
     keep_forecasts: bool = False,
     compare: Sequence[AdapterChoice] | Mapping[str, AdapterChoice] = (),
     progress: bool | None = None,
@@ -54,7 +58,9 @@ def backtest(
     start
         The first time to forecast. With neither this nor ``n_windows``, the last fifth is forecast.
     step
-        Steps between cutoffs; by default the horizon.
+        Steps between cutoffs; by default ``prediction_length``.
+    metric
+        The column of ``metrics`` that the verdict, the gains and the plots use.
     keep_forecasts
         Whether to keep every forecast. The scores are streamed and need no memory.
     compare
@@ -65,6 +71,7 @@ def backtest(
     for name, count in (("n_windows", n_windows), ("step", step)):
         if count is not None:
             require_count(name, count)
+    require_metric(metric)
     rivals = {name: predictor.copy(choice) for name, choice in _named(compare, predictor.bases).items()}
     predictor = predictor.copy()
     source = predictor.read(data)
@@ -82,13 +89,14 @@ def backtest(
                 for name, runner in stream.bases.runners.items()
             }
             next(iter(metered.values())).progress = bar.forecast
-            runs = _Runs(stream, panel, metered, bar)
+            groups = Groups(panel, source.further_columns(panel, stream.store.kept.future))
+            runs = _Runs(stream, panel, metered, bar, groups)
             runs.run(ADAPTED, stream, keep_forecasts)
             for name, rival in rivals.items():
-                with rival.transaction(source, stream.task.horizon, commit=False) as (other, _):
+                with rival.transaction(source, stream.task.prediction_length, commit=False) as (other, _):
                     runs.run(name, other)
         stream.update(panel)
-        return runs.result(predictor, source)
+        return runs.result(predictor, source, metric)
 
 
 class _Progress(tqdm):
@@ -110,7 +118,9 @@ class _Progress(tqdm):
 class _Runs:
     """Scores each stream's forecasts of one panel; with the first, also the base and the control."""
 
-    def __init__(self, stream: Stream, panel: Panel, metered: Mapping[str, Metered], bar: _Progress) -> None:
+    def __init__(
+        self, stream: Stream, panel: Panel, metered: Mapping[str, Metered], bar: _Progress, groups: Groups
+    ) -> None:
         self.stream = stream
         self.panel = panel
         self.metered = metered
@@ -118,15 +128,15 @@ class _Runs:
         self.alone = (*self.bases.several, AVERAGE) if self.bases.several else ()
         self.failures = np.zeros(len(self.bases.several), np.int64)
         self.bar = bar
-        self.truth = Truth(panel, stream.store.grid.metric_season)
         self.horizon = stream.task.horizon
+        self.lead_time = stream.task.lead_time
+        self.truth = Truth(panel, stream.store.grid.metric_season, self.lead_time, self.horizon, groups)
         self.boards = {name: self._board() for name in (BASE, *self.alone, NAIVE)}
         self.kept: dict[str, np.ndarray] = {}
         self.seconds: dict[str, float] = {}
         self.last_windows: dict[str, np.ndarray] = {}
         self.statuses = np.zeros(len(Status), np.int64)
-        self.steps, self.moment = np.unique(panel.requests.cutoff, return_inverse=True)
-        self.shares = np.zeros((len(self.steps), len(stream.combiner.experts)))
+        self.shares = np.zeros((len(self.truth.steps), len(stream.combiner.experts)))
 
     @property
     def base_seconds(self) -> float:
@@ -135,7 +145,7 @@ class _Runs:
     def run(self, name: str, stream: Stream, keep: bool = False) -> None:
         scored = self._scored(name, stream)
         if keep:
-            self.kept = collect(scored, len(self.panel.requests), stream.settings)
+            self.kept = collect(scored, len(self.panel.requests), stream, Wanted())
         else:
             deque(scored, maxlen=0)
 
@@ -145,7 +155,7 @@ class _Runs:
         began = time.perf_counter()
         for rows, forecast in in_large_parts(loop.forecast(stream, self.panel, self.bases)):
             self.seconds[name] += time.perf_counter() - began
-            actual = stream.store.tensor(self.truth.around(rows, 1, self.horizon))
+            actual = stream.store.tensor(self.truth.targets(rows))
             actual[forecast.status == Status.BASE_FAILED] = torch.nan
             board.add(rows, forecast.mean, forecast.quantiles, actual)
             if stream is self.stream:
@@ -155,20 +165,23 @@ class _Runs:
             began = time.perf_counter()
         self.seconds[name] -= self.base_seconds
 
-    def result(self, predictor: TTAPredictor, source: Source) -> BacktestResult:
+    def result(self, predictor: TTAPredictor, source: Source, metric: str) -> BacktestResult:
         panel = self.panel
         grid = source.grid
         zone = source.layout.zone
         columns = dict[str, np.ndarray]()
         forecasts = None
         if self.kept:
-            columns = self.kept | {"actual": self.truth.around(slice(None), 1, self.horizon)}
-            forecasts = source.layout.table(panel, grid, columns, predictor.settings.quantile_levels)
-        steps = self.steps
-        shares = self.shares / np.bincount(self.moment)[:, None]
+            columns = self.kept | {"actual": self.truth.targets(slice(None))}
+            forecasts = source.layout.table(
+                panel, grid, columns, predictor.settings.quantile_levels, self.lead_time
+            )
+        steps = self.truth.steps
+        shares = self.shares / np.bincount(self.truth.moment)[:, None]
         cutoffs = grid.stamps(steps, np.full(len(steps), panel.phase.min()), zone)
         return BacktestResult(
             predictor,
+            metric,
             forecasts,
             pd.Series({BASE: self.base_seconds} | self.seconds),
             pd.Series(self.statuses, [status.label for status in Status]),
@@ -176,14 +189,20 @@ class _Runs:
             pd.Series(self.failures, self.bases.several),
             {name: self.boards[name] for name in (BASE, *self.seconds, *self.alone, NAIVE)},
             cutoffs,
-            self.moment,
             int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
+            self._correlation(),
             self.last_windows,
             columns,
         )
 
     def _board(self) -> Scoreboard:
-        return Scoreboard(self.stream.metrics.scorer, self.truth, self.horizon)
+        return Scoreboard(self.stream.metrics.scorer, self.truth)
+
+    def _correlation(self) -> float:
+        season = self.stream.task.season
+        span = int(np.ptp(self.truth.steps)) + self.horizon
+        history = self.truth.latest(luck.MOST_SERIES, min(4096, max(256, 8 * season, 8 * span)))
+        return luck.correlation(history, season, span)
 
     def _observe(self, rows: np.ndarray, forecast: AdaptedForecast, actual: torch.Tensor) -> None:
         stream = self.stream
@@ -198,19 +217,19 @@ class _Runs:
         past = stream.store.tensor(self.truth.around(rows, 1 - season, 0))
         if past.isnan().any():
             past = stream.store.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
-        naive = repeat_season(past, season, self.horizon)
+        naive = repeat_season(past, season, self.horizon)[:, self.lead_time :]
         self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(forecast.quantiles), actual)
         self.statuses += np.bincount(forecast.status.cpu().numpy(), minlength=len(Status))
         if forecast.shares is not None:
-            np.add.at(self.shares, self.moment[rows], forecast.shares.cpu().numpy())
+            np.add.at(self.shares, self.truth.moment[rows], forecast.shares.cpu().numpy())
         self._keep_last_windows(rows, forecast)
 
     def _keep_last_windows(self, rows: np.ndarray, forecast: AdaptedForecast) -> None:
         """Each series' last forecast and the actuals around it, for the plots."""
         series = self.panel.requests.series
         scorer = self.boards[BASE].scorer
-        last = np.flatnonzero(np.searchsorted(series, series[rows], "right") == rows + 1)
-        if len(last):
+        last = np.flatnonzero(np.searchsorted(series, series[rows], "right") == rows + 1).tolist()
+        if last:
             interval = [scorer.low, scorer.high]
             found = {
                 BASE: forecast.base_mean[last],
@@ -252,10 +271,10 @@ def _rolling(
     earliest = first
     last = end - horizon
     recorded = step is None and stream.bases.recorded(panel, source.grid, first, last) is not None
-    step = step or horizon
+    step = step or stream.task.prediction_length
     if start is not None:
         start_step, start_phase = source.grid.locate(source.layout.times(start))
-        earliest = start_step - 1 + (panel.phase < start_phase)
+        earliest = start_step - 1 - stream.task.lead_time + (panel.phase < start_phase)
         last = last if recorded else last - (last - earliest) % step
     elif n_windows is not None and not recorded:
         earliest = last - (n_windows - 1) * step

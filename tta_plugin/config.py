@@ -16,6 +16,9 @@ MOST_LEVELS = 200
 MOST_BASES = 16
 MOST_SERIES = 1_000_000
 MOST_WINDOWS = 50_000_000
+MOST_PATH_STEPS = 1_000_000
+"""Of all the paths of one forecast together."""
+MOST_PATH_VALUES = 500_000_000
 LARGEST_STATE_GB = 64
 
 Bounds = tuple[float | None, float | None] | Literal["auto"] | None
@@ -39,6 +42,7 @@ class Settings:
     expire_after: int
     max_gap: int | None
     holidays: Any
+    hierarchy: tuple[tuple[Any, Any], ...]
 
     def __post_init__(self) -> None:
         if not self.quantile_levels or not all(0 < level < 1 for level in self.quantile_levels):

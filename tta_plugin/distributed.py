@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .backbones import Backbone, Contexts, Forecast, as_backbone
 from .backbones.gaps import last_columns
+from .backbones.protocol import copy_traits
 from .data.covariates import Covariates
 from .data.grid import Grid
 from .data.panel import SeriesKey
@@ -50,9 +51,7 @@ class OnRay(Backbone):
 
     def __init__(self, base: Any, workers: int = 2, model: str | None = None, **resources: Any) -> None:
         self.local = as_backbone(base, model)
-        for name, default in vars(Backbone).items():
-            if not (name.startswith("_") or callable(default) or isinstance(default, property)):
-                setattr(self, name, getattr(self.local, name))
+        copy_traits(self.local, self)
         if not ray.is_initialized():
             _connect()
         options = {"num_cpus": 1} | resources

@@ -24,6 +24,7 @@ from .data.calendar import Holidays
 from .data.covariates import MASK, Covariates
 from .data.frames import Columns
 from .data.grid import Grid
+from .data.hierarchy import links_of
 from .data.panel import Panel
 from .data.placing import Duplicates
 from .data.reader import Reader, Source
@@ -31,18 +32,17 @@ from .data.tables import to_pandas
 from .diagnostics import live, retrieval
 from .persistence import checkpoint, folder, migrations, provenance
 from .persistence.lineage import Lineage
-from .persistence.plain import from_plain, require_known, to_plain
+from .persistence.plain import from_plain, is_same, require_known, to_plain
 from .scores import FORECASTS
 from .state import transaction
 from .stream import loop
 from .stream.bases import Bases
-from .stream.output import collect
+from .stream.results import DEFAULT_SAMPLES, Output, Wanted, collect
 from .stream.runner import Runner, context_for
 from .stream.store import SeriesStore
 from .stream.stream import Stream
 from .stream.validation import check_requests, check_rows
 
-Output = Literal["quantiles", "samples"]
 Names = str | Sequence[str] | None
 LOADED = ""
 """Among the revisions that a predictor knows by folder, the key of the one that it came from."""
@@ -68,6 +68,9 @@ class TTAPredictor(Predictor):
         mix of several bases.
     prediction_length
         By default the horizon of a GluonTS test set, else the base's own. The first call fixes it.
+    lead_time
+        The steps between the cutoff and the first one that is forecast, as in GluonTS. A base that skips
+        some by itself sets it.
     context_length
         What the base is shown; by default as much as it reads. Adapters may read further back.
     freq
@@ -92,7 +95,7 @@ class TTAPredictor(Predictor):
         Which model to use, or a list of them, if a ``NeuralForecast``, ``StatsForecast``, ``MLForecast`` or
         frame of recorded forecasts holds several.
     output
-        ``"samples"`` makes ``predict`` return the corrected paths of a sampling base.
+        ``"samples"`` makes ``predict`` return joint paths.
     season_length
         The steps in the data's main cycle, if not the frequency's usual one.
     history_length
@@ -111,9 +114,10 @@ class TTAPredictor(Predictor):
     holidays
         For the adapters: a country or subdivision such as ``"AU-VIC"``, a list of dates, or a mapping from
         id to either.
+    hierarchy
+        A mapping from id to parent id, or a summing frame as in hierarchicalforecast. Means and paths then
+        add up.
     """
-
-    lead_time = 0
 
     def __init__(
         self,
@@ -121,6 +125,7 @@ class TTAPredictor(Predictor):
         adapter: AdapterChoice = "blend",
         *,
         prediction_length: int | None = None,
+        lead_time: int = 0,
         context_length: int | None = None,
         freq: Any = None,
         quantile_levels: Sequence[float] | None = None,
@@ -144,6 +149,7 @@ class TTAPredictor(Predictor):
         future_covariates: Names = None,
         static_covariates: Names = None,
         holidays: Any = None,
+        hierarchy: Any = None,
     ) -> None:
         # Predictor.__init__ is skipped: it only stores a horizon, which may not be known yet.
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "base")}
@@ -154,6 +160,7 @@ class TTAPredictor(Predictor):
         ):
             if self._arguments[name] is not None:
                 require_count(name, self._arguments[name], most=most)
+        require_count("lead_time", lead_time, least=0, most=LONGEST_HORIZON)
         levels = DECILES if quantile_levels is None else {round(float(level), 9) for level in quantile_levels}
         self.settings = Settings(
             as_adapters(adapter),
@@ -169,17 +176,27 @@ class TTAPredictor(Predictor):
             expire_after,
             max_gap,
             Holidays(holidays).argument,
+            links_of(hierarchy),
         )
         if self.settings.holidays and not self._adapters_read_covariates:
             warnings.warn("No adapter reads holidays: add 'blend' or 'network' to adapter=...", stacklevel=2)
         self.base = base
-        self.output = _checked_output(output)
+        self.output = Wanted(output).output
         columns = Columns(id_column, timestamp_column, target_column)
-        taken = {*FORECASTS, *(type(each).__name__ for each in self.settings.adapters)}
+        taken = {
+            *FORECASTS,
+            "guard",
+            "bounds",
+            "hierarchy",
+            *(type(each).__name__ for each in self.settings.adapters),
+        }
         self._bases = named_bases(base, model, columns, taken)
         backbones = [each.backbone for each in self._bases]
         for backbone in backbones if prediction_length is not None else ():
             backbone.require_horizon(prediction_length or 0)
+        self._arguments["hierarchy"] = self.settings.hierarchy
+        own_links = next((each.hierarchy for each in backbones if each.hierarchy), ())
+        self.settings = replace(self.settings, hierarchy=self.settings.hierarchy or own_links)
         grid = None if freq is None else Grid.of(freq)
         past, future, static = (
             None if names is None else tuple(_as_list(names))
@@ -212,7 +229,12 @@ class TTAPredictor(Predictor):
     @property
     def prediction_length(self) -> int:
         """The horizon: as fixed by the first call, as given, or the base's own."""
-        return self._horizon_for(channels=1, season=1)
+        return self._horizon_for(self._reader.grid, channels=1, season=1)
+
+    @property
+    def lead_time(self) -> int:
+        """The steps that are skipped before the horizon: as given, or the base's own."""
+        return self._lead_time_for(self._reader.grid)
 
     @property
     def adapters(self) -> list[str]:
@@ -239,25 +261,30 @@ class TTAPredictor(Predictor):
         return f"TTAPredictor(base={base}, adapter=[{adapters}])"
 
     def predict(
-        self, dataset: Iterable[Mapping[str, Any]], *, output: Output | None = None, **kwargs: Any
+        self,
+        dataset: Iterable[Mapping[str, Any]],
+        *,
+        output: Output | None = None,
+        num_samples: int | None = None,
+        **kwargs: Any,
     ) -> Iterator[Forecast]:
         """Forecast each GluonTS entry from its end, learning in time order on the way.
 
         Targets are ``(time,)`` or ``(channels, time)``. Forecasts come in input order, each with the
-        frozen ``base`` forecast and the ``status`` in its ``info``. Other keywords are ignored.
+        frozen ``base`` forecast and the ``status`` in its ``info``. With ``output="samples"``, a base that
+        samples keeps its own paths unless ``num_samples`` is given. Other keywords are ignored.
         """
-        samples = _checked_output(output or self.output) == "samples"
-        horizon = getattr(getattr(dataset, "test_data", None), "prediction_length", None)
+        wanted = Wanted(output or self.output, num_samples)
         with self._lock:
             entries = self._reader.entries(dataset, self._store)
             if not entries.entries:
                 return iter(())
-            with self.transaction(entries, horizon) as (stream, panel):
+            with self.transaction(entries, self._test_horizon(dataset, entries.grid)) as (stream, panel):
                 entries.require_future(self._reader.read_by_bases(stream.store.kept), stream.task.horizon)
                 check_requests(stream, panel, needs_future=False)
-                answers = loop.forecast(stream, panel, samples=samples)
-                columns = collect(answers, len(panel.requests), self.settings, samples)
-        return entries.forecasts(columns, self.settings.quantile_levels)
+                answers = loop.forecast(stream, panel, samples=wanted.samples and num_samples is None)
+                columns = collect(answers, len(panel.requests), stream, wanted)
+        return entries.forecasts(columns, self.settings.quantile_levels, stream.task.lead_time)
 
     def predict_df(
         self,
@@ -267,6 +294,10 @@ class TTAPredictor(Predictor):
         ids: Iterable[Hashable] | None = None,
         base_forecast: Any = None,
         record: bool = True,
+        output: Output = "quantiles",
+        num_samples: int = DEFAULT_SAMPLES,
+        cumulative: bool = False,
+        explain: bool = False,
     ) -> Any:
         """Learn from the frame's new rows, then forecast each series from its last row.
 
@@ -283,12 +314,20 @@ class TTAPredictor(Predictor):
             in place of those that it has columns for.
         record
             If false, the predictor stays as it was.
+        output, num_samples
+            ``"samples"`` gives so many joint paths, in the columns ``sample`` and ``value``.
+        cumulative
+            Whether to forecast the running total from the first step forecast.
+        explain
+            Whether to add a column ``effect_<name>`` for each expert and later step. They sum to
+            ``mean - base``.
 
         Returns
         -------
         A long frame of the same library: the id and time columns, ``cutoff``, ``mean``, one column per
         quantile level, ``base`` (the frozen point forecast) and ``status``.
         """
+        wanted = Wanted(output, num_samples, cumulative, explain)
         with self._lock:
             frame = self._reader.frame(df, self._store, future_df)
             handed = {}
@@ -296,9 +335,7 @@ class TTAPredictor(Predictor):
             if base_forecast is not None:
                 table = to_pandas(base_forecast)
                 handed = handed_in(table, self._bases, self._reader.columns_of(table))
-                own = [each.backbone.prediction_length for each in self._bases]
-                lengths = [*filter(None, own)] or [each.prediction_length or 0 for each in handed.values()]
-                horizon = self._fixed_horizon or min(lengths)
+                horizon = self._fixed_horizon or self._handed_horizon(handed)
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
                 check_requests(
@@ -308,11 +345,12 @@ class TTAPredictor(Predictor):
                     warnings.warn(
                         f"No base or adapter reads the columns {unused} of future_df.", stacklevel=2
                     )
-                answers = loop.forecast(stream, panel, stream.bases.with_backbones(handed))
-                columns = collect(answers, len(panel.requests), self.settings)
+                answers = loop.forecast(stream, panel, stream.bases.with_backbones(handed), afresh=explain)
+                columns = collect(answers, len(panel.requests), stream, wanted)
                 if others is not None:
                     stream.update(others)
-                return frame.layout.table(panel, frame.grid, columns, self.settings.quantile_levels)
+                levels = self.settings.quantile_levels
+                return frame.layout.table(panel, frame.grid, columns, levels, stream.task.lead_time)
 
     def update(self, df: Any) -> Self:
         """Reveal actuals without forecasting. A NaN is not learned from, but a value that replaces it is."""
@@ -344,13 +382,16 @@ class TTAPredictor(Predictor):
                     )
         return self
 
-    def report(self) -> live.Report:
-        """The running errors of the base and the adapted forecast, the weights, and the fallback counts."""
+    def report(self, metric: str = "mse") -> live.Report:
+        """The running errors of the base and the adapted forecast, the weights, and the fallback counts.
+
+        Each series' gain is in this ``metric``.
+        """
         with self._lock:
             if self._stream is None:
                 raise ValueError("There is nothing to report: this predictor has seen no data.")
             with self._changing(self._stream, commit=False):
-                return live.report(self._stream)
+                return live.report(self._stream, metric)
 
     def neighbours(self, ids: Iterable[Hashable] | None = None) -> pd.DataFrame:
         """The records that RACE finds for the latest forecast of these series, by default all.
@@ -425,7 +466,13 @@ class TTAPredictor(Predictor):
             return predictor
         channels = header["stream"]["channels"]
         lineage = provenance.lineage(entries, predictor._bases, channels, refuse=on_base_change == "error")
-        return predictor._restore(arrays, header["stream"], lineage)
+        predictor._restore(arrays, header["stream"], lineage)
+        shaping = (name for name in ("bounds", "counts", "hierarchy") if name in arguments)
+        if predictor._stream and any(
+            not is_same(saved.get(name, ()), predictor._arguments[name]) for name in shaping
+        ):
+            predictor._stream.cache["revised"].fill_(True)  # so that a repeated forecast is made afresh
+        return predictor
 
     def serialize(self, path: Path) -> None:
         self.save(path)
@@ -464,10 +511,6 @@ class TTAPredictor(Predictor):
         self, source: Source, horizon: int | None = None, commit: bool = True
     ) -> Iterator[tuple[Stream, Panel]]:
         """The stream and the source's checked panel. What the block changes lasts only if it succeeds."""
-        if horizon is not None and self._fixed_horizon not in (None, horizon):
-            raise ValueError(
-                f"The test set's horizon is {horizon}, but prediction_length is {self._fixed_horizon}."
-            )
         stream = self._stream
         if stream is None:
             covariates = self._reader.covariates(source, self._adapters_read_covariates)
@@ -495,17 +538,51 @@ class TTAPredictor(Predictor):
 
     @property
     def _fixed_horizon(self) -> int | None:
-        return self._arguments["prediction_length"] if self._stream is None else self._stream.task.horizon
-
-    def _horizon_for(self, channels: int, season: int) -> int:
-        own = (
-            each.backbone.own_horizon(self._context_for(each.backbone, season), channels)
-            for each in self._bases
+        return (
+            self._arguments["prediction_length"]
+            if self._stream is None
+            else self._stream.task.prediction_length
         )
-        horizon = self._fixed_horizon or min(filter(None, own), default=None)
-        if horizon is None:
-            raise ValueError("This base has no horizon of its own: pass prediction_length to TTAPredictor.")
+
+    def _lead_time_for(self, grid: Grid | None) -> int:
+        if self._stream is not None:
+            return self._stream.task.lead_time
+        return self._arguments["lead_time"] or max(each.backbone.own_lead_time(grid) for each in self._bases)
+
+    def _horizon_for(self, grid: Grid | None, channels: int, season: int) -> int:
+        """By default, from the lead time to the last step that all bases reach by themselves."""
+        if self._fixed_horizon:
+            return self._fixed_horizon
+        reaches = []
+        for backbone in (each.backbone for each in self._bases):
+            if own := backbone.own_horizon(self._context_for(backbone, season), channels):
+                reaches.append(backbone.own_lead_time(grid) + own)
+        horizon = min(reaches, default=0) - self._lead_time_for(grid)
+        if horizon < 1:
+            where = " beyond the lead time" if reaches else ""
+            raise ValueError(
+                f"This base has no horizon of its own{where}: pass prediction_length to TTAPredictor."
+            )
         return horizon
+
+    def _handed_horizon(self, handed: Mapping[str, Backbone]) -> int | None:
+        """That of the forecasts that were handed in, if no base has one and they start at the cutoff."""
+        if self._arguments["lead_time"] or any(each.backbone.prediction_length for each in self._bases):
+            return None
+        return min(each.prediction_length or 0 for each in handed.values())
+
+    def _test_horizon(self, dataset: Any, grid: Grid) -> int | None:
+        """That of a GluonTS test set, whose windows include the lead time."""
+        window = getattr(getattr(dataset, "test_data", None), "prediction_length", None)
+        if window is None:
+            return None
+        lead_time = self._lead_time_for(grid)
+        if window <= lead_time or self._fixed_horizon not in (None, window - lead_time):
+            gap = f" after a lead time of {lead_time}, which the test set must include" * bool(lead_time)
+            raise ValueError(
+                f"The test set's horizon is {window}, but prediction_length is {self._fixed_horizon}{gap}."
+            )
+        return int(window - lead_time)
 
     def _context_for(self, backbone: Backbone, season: int) -> int:
         return context_for(backbone, self._arguments["context_length"], season, alone=len(self._bases) == 1)
@@ -529,6 +606,7 @@ class TTAPredictor(Predictor):
                 header["channels"],
                 covariates,
                 None if history_only else header.get("warms_up", False),
+                self._arguments["lead_time"] or header["lead_time"],
             )
             checkpoint.restore(stream, arrays, header, lineage)
             self._stream = stream
@@ -541,31 +619,31 @@ class TTAPredictor(Predictor):
         channels: int,
         covariates: Covariates,
         warms_up: bool | None = None,
+        lead_time: int | None = None,
     ) -> Stream:
         """A saved stream says whether it began with a warm-up, as that shapes what its adapters hold."""
         warms_up = bool(self.settings.warmup) if warms_up is None else warms_up
         season = self._arguments["season_length"] or grid.season
         with torch.inference_mode(False), torch.no_grad():
-            horizon = horizon or self._horizon_for(channels, season)
-            require_count("prediction_length", horizon, most=LONGEST_HORIZON)
+            lead_time = self._lead_time_for(grid) if lead_time is None else lead_time
+            length = horizon or self._horizon_for(grid, channels, season)
+            horizon = lead_time + length
+            require_count(
+                "prediction_length" + " with the lead time" * bool(lead_time), horizon, most=LONGEST_HORIZON
+            )
             runners = {}
             for each in self._bases:
+                each.backbone.require_leads(lead_time, length, grid)
                 context_length = self._context_for(each.backbone, season)
                 alone = len(self._bases) == 1
                 runners[each.name] = Runner(
                     each.backbone, horizon, context_length, self.settings.levels, channels, alone
                 )
-            return Stream(Bases(runners), self.settings, grid, season, covariates, warms_up)
+            return Stream(Bases(runners), self.settings, grid, season, covariates, warms_up, lead_time)
 
 
 def _presets(adapter: AdapterChoice) -> tuple[str, ...]:
     return tuple(item for item in flattened(adapter) if isinstance(item, str))
-
-
-def _checked_output(output: Output) -> Output:
-    if output not in ("quantiles", "samples"):
-        raise ValueError(f"output must be 'quantiles' or 'samples', not {output!r}.")
-    return output
 
 
 def _as_list(names: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from ..arrays import NEVER, VALUES_PER_BATCH, known_mean
 from ..state import State
 from .trainer import THROUGH_BASE, WITHOUT_BASE, Learner, Trainer
 from .weights import Arrays
-from .windows import AnyWindows, Feedback, Windows
+from .windows import Feedback, Windows
 
 FEWEST_CUTOFFS = 3
 """Two to train on, and one to hold back."""
@@ -41,7 +41,7 @@ LEVEL_LIMIT = 0.7
 """A series' recent mean covers so many horizons or steps, and a distance from it levels off at this."""
 
 
-def centred(windows: AnyWindows) -> AnyWindows:
+def centred[W: Windows](windows: W) -> W:
     """The same windows with zero near the series' recent mean, so that an old change of level is no news.
 
     A forecast that lies far from that mean is moved nearer: a linear map must not meet unheard-of levels.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from ..arrays import NEVER, any_in_row, runs, take_rows
 ERROR_LIMIT = 10.0
 """In scaled units: the largest error that is learned from, and the largest correction."""
 LABEL_BYTES = 64
-T = TypeVar("T")
-AnyWindows = TypeVar("AnyWindows", bound="Windows")
 
 
 class Base(Protocol):
@@ -46,6 +44,8 @@ class Store(Protocol):
 
     def attribute(self, name: str, slot: Tensor) -> Tensor: ...
 
+    def keys(self, slot: Tensor) -> Sequence[Any]: ...
+
     def names(self, slot: Tensor) -> list[str]: ...
 
     def values(self, slot: Tensor, cutoff: Tensor, length: int, oldest: Tensor) -> Tensor: ...
@@ -64,6 +64,7 @@ class Task:
     """What stays the same for the whole stream."""
 
     horizon: int
+    """The steps from the cutoff to the last one forecast, ``lead_time`` included."""
     context_length: int
     levels: tuple[float, ...]
     season: int
@@ -80,6 +81,12 @@ class Task:
     """Steps in a week; 0 if a step is longer, or if times are integers."""
     warms_up: bool = False
     """Whether the adapter has ``warmup_points``, and the stream began with ``warmup`` other than 0."""
+    lead_time: int = 0
+    """So many first leads are not issued. Their actuals are never ``revealed``."""
+
+    @property
+    def prediction_length(self) -> int:
+        return self.horizon - self.lead_time
 
     @property
     def differentiable(self) -> bool:
@@ -255,7 +262,7 @@ class Windows:
         whole, rows = vars(self).get("_whole", (self, slice(None)))
         return [column[rows] for column in whole.once(compute, lambda: compute(whole))]
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """``compute()``, kept under this key for as long as these windows are."""
         kept = vars(self).setdefault("_kept", {})
         if key not in kept:

@@ -120,6 +120,6 @@ def _module(library: str) -> ModuleType:
     except ModuleNotFoundError as error:
         then = f" && pip install --no-deps {INSTALLED_APART[library]}" if library in INSTALLED_APART else ""
         raise ImportError(
-            f"This base needs the {library} extra{' and Python 3.12 or later' * (library == 'toto')}. "
+            f"This base needs the {library} extra. "
             f'In your clone of tta_plugin, run: pip install ".[{library}]"{then}'
         ) from error

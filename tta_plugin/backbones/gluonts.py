@@ -29,8 +29,6 @@ def wrap(predictor: Any) -> Backbone:
         raise unsupported(predictor, "a GluonTS Predictor")
     if type(predictor).__module__.startswith("tta_plugin"):
         raise unsupported(predictor, "its own base, with a list of adapters")
-    if predictor.lead_time:
-        raise ValueError(f"The base has lead_time={predictor.lead_time}; only 0 is supported.")
     network = getattr(predictor, "prediction_net", None)
     if type(network).__module__.startswith("uni2ts"):  # two-sided, and Moirai 2's predictor does not run
         return as_backbone(network)
@@ -50,6 +48,7 @@ class GluonTS(Backbone):
         self.module = network
         self.is_trained = network is not None
         self.prediction_length = predictor.prediction_length
+        self.lead_time = predictor.lead_time
         self._draws_samples = False
 
     def forecast(self, contexts: Contexts) -> Forecast:
@@ -78,7 +77,9 @@ class GluonTS(Backbone):
             return self.forecast(contexts)
         sizes = contexts.window.unique_consecutive(return_counts=True)[1].tolist()
         windows = zip(forecasts, contexts.values.cpu().split(sizes), strict=True)
-        return Forecast.join([_read(forecast, shown, contexts) for forecast, shown in windows])
+        found = Forecast.join([_read(forecast, shown, contexts) for forecast, shown in windows])
+        leads = (torch.arange(contexts.horizon) - self.lead_time).clamp(min=0)  # the first fills the gap
+        return found.map(lambda column: column[:, leads])
 
     def _entries(self, contexts: Contexts) -> list[dict[str, Any]]:
         names = contexts.catalog.covariates
@@ -104,7 +105,7 @@ class GluonTS(Backbone):
             shown = slice(length - lengths[row], length)
             past = dynamic[row, :, shown]
             # The predictor reads its own horizon, which may be longer than ours.
-            beyond = self.predictor.prediction_length - contexts.horizon
+            beyond = self.lead_time + self.predictor.prediction_length - contexts.horizon
             future = np.pad(dynamic[row, :, shown.start :], ((0, 0), (0, beyond)), "edge")
             fields: dict[str, np.ndarray] = {
                 "past_feat_dynamic_real": past[~is_future & ~is_code],
@@ -130,7 +131,7 @@ def _read(forecast: Any, shown: torch.Tensor, contexts: Contexts) -> Forecast:
 
     def rows(array: Any) -> torch.Tensor:
         """From ``(n, horizon)`` or ``(n, horizon, channels)``."""
-        return torch.tensor(np.atleast_3d(np.asarray(array, float)).T[:, : contexts.horizon])
+        return torch.tensor(np.atleast_3d(np.asarray(array, float)).T)
 
     if isinstance(forecast, QuantileForecast) and len(set(forecast.forecast_keys) - {"mean"}) < 2:
         return Forecast(rows(forecast.forecast_array)[..., 0])

@@ -16,6 +16,7 @@ from ..arrays import converted, interpolate
 from ..data.covariates import MASK, Covariates
 from . import unsupported
 from .gaps import fill_gaps, has_begun, last_columns
+from .hint import Hint
 from .isolation import seeded, true_gradients, twin
 from .neuralforecast_data import Preparation, conformal_offsets, conformal_scores
 from .protocol import Backbone, Contexts, Forecast, in_parts
@@ -41,11 +42,15 @@ def models(base: Any) -> dict[str, Any]:
 def wrap(base: Any, name: str) -> Backbone:
     owner = base if isinstance(base, NeuralForecast) else None
     model = models(base)[name]
-    if isinstance(model, HINT):
-        raise TypeError(
-            "HINT cannot be a base: correcting its series one by one would undo their reconciliation. "
-            "Pass its inner model, and reconcile the adapted forecasts."
-        )
+    if isinstance(model, BaseAuto) and isinstance(getattr(model, "model", None), HINT):
+        model = model.model
+    if not isinstance(model, HINT):
+        return _wrap(model, base, owner, name)
+    inner = _wrap(model.model, base, owner, name)
+    return inner if model.SP is None else Hint(model, inner)
+
+
+def _wrap(model: Any, base: Any, owner: Any, name: str) -> Backbone:
     if not isinstance(model, BaseModel | BaseAuto):
         raise unsupported(model, "a fitted NeuralForecast or one of its models")
     network = getattr(model, "model", None) if isinstance(model, BaseAuto) else model

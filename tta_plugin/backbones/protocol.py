@@ -66,6 +66,8 @@ class Contexts:
     catalog: Catalog
     _slot: Tensor
     _oldest: Tensor
+    lead_time: int = 0
+    """So many first leads of the horizon are not issued. They must still be finite."""
     altered: bool = False
     """Whether an adapter has changed ``values``. Then only the mean is used."""
 
@@ -203,6 +205,8 @@ class Backbone(ABC):
     """Its own horizon, if it has one."""
     fixed_horizon = False
     """Whether it can forecast no further than that."""
+    lead_time = 0
+    """The steps that it skips before its own horizon."""
     levels: tuple[float, ...] = ()
     """The levels of its quantiles, if they are fixed."""
     joint = False
@@ -217,6 +221,8 @@ class Backbone(ABC):
     """The last time that it was trained on, if it knows."""
     columns = Columns()
     """The names of the id, time and target columns that it was trained on, if it knows."""
+    hierarchy: tuple[tuple[Any, Any], ...] = ()
+    """Pairs of a member and its total, if its forecasts add up."""
     mask_column: str | None = None
     """The column in which its library marks with 0 the rows that are not real. It is then given ``MASK``."""
     two_sided = False
@@ -262,9 +268,22 @@ class Backbone(ABC):
         """About how many times its model runs for one forecast. It bounds the automatic warm-up."""
         return 1
 
-    def require_horizon(self, horizon: int) -> None:
+    def own_lead_time(self, grid: Grid | None) -> int:
+        return self.lead_time
+
+    def require_leads(self, lead_time: int, prediction_length: int, grid: Grid) -> None:
+        """Refuse to be asked for steps that it cannot forecast."""
+        skipped = self.own_lead_time(grid)
+        if lead_time < skipped:
+            raise ValueError(
+                f"The base's forecasts start {skipped} steps after the next one: pass lead_time={skipped}."
+            )
+        self.require_horizon(lead_time - skipped + prediction_length, lead_time > skipped)
+
+    def require_horizon(self, horizon: int, with_lead_time: bool = False) -> None:
         if self.fixed_horizon and horizon > (own := self.prediction_length or horizon):
-            raise ValueError(f"prediction_length is {horizon}, but the base forecasts only {own} steps.")
+            asked = "prediction_length" + " with the lead time" * with_lead_time
+            raise ValueError(f"{asked} is {horizon}, but the base forecasts only {own} steps.")
 
     def fingerprint(self, context_length: int, channels: int) -> list[Any]:
         """Text and numbers that tell this base from another, or from itself retrained."""
@@ -285,6 +304,13 @@ class Backbone(ABC):
     def cutoffs(self, keys: Sequence[SeriesKey], grid: Grid) -> tuple[np.ndarray, np.ndarray] | None:
         """If it answers at some cutoffs only: those, as positions in ``keys`` and steps, in order."""
         return None
+
+
+def copy_traits(source: Backbone, wrapper: Backbone) -> None:
+    """Give a wrapper the attributes that describe the backbone inside it."""
+    for name, default in vars(Backbone).items():
+        if not (name.startswith("_") or callable(default) or isinstance(default, property)):
+            setattr(wrapper, name, getattr(source, name))
 
 
 def in_parts(contexts: Contexts, label: Tensor, forecast: Callable[[Contexts], Forecast]) -> Forecast:

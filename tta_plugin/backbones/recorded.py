@@ -12,6 +12,7 @@ from ..arrays import first_true, ranges
 from ..data.frames import Columns
 from ..data.grid import Grid
 from ..data.panel import SeriesKey
+from ..data.placing import infer_grid
 from ..data.tables import (
     find_column,
     missing_column,
@@ -34,7 +35,8 @@ _POINTS = ("mean", "predictions")
 class Recorded(Backbone):
     """A long frame of id, time, ``cutoff`` and forecast columns. Its actuals are never read.
 
-    With no ``cutoff`` column, each series has one forecast, made one step before its first row.
+    With no ``cutoff`` column, each series has one forecast. It is made one step before its first row or, if
+    there is a lead time, up to so many steps earlier.
     With no frame at all, every forecast has to be handed in.
     """
 
@@ -47,6 +49,8 @@ class Recorded(Backbone):
         self._grid: Grid | None = None
         self._series = np.empty(0, np.int64)
         self._values = np.empty((0, 1))
+        self._cutoffs: pd.Index | None = None
+        self._gap = 0
         self.model = model
         if table is None:
             return
@@ -70,6 +74,13 @@ class Recorded(Backbone):
         windows = [self._series] if self._cutoffs is None else [self._series, self._cutoffs]
         self.prediction_length = int(pd.Series(self._series).groupby(windows).size().max())
 
+    def own_lead_time(self, grid: Grid | None) -> int:
+        if grid is None and self._cutoffs is not None and (self.prediction_length or 0) > 1:
+            grid = infer_grid(self._series, self._times)
+        if grid is not None:
+            self._index(grid)
+        return self._gap
+
     def cutoffs(self, keys: Sequence[SeriesKey], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         index, _ = self._index(grid)
         series = index.get_level_values(0).to_numpy()
@@ -83,7 +94,14 @@ class Recorded(Backbone):
         keys = contexts.keys
         (index, table) = self._index(grid)
         places = self._find(keys)
-        rows = index.get_indexer(pd.MultiIndex.from_arrays([places, contexts.cutoff.cpu().numpy()]))
+        cutoff = contexts.cutoff.cpu().numpy()
+        if self._places and self._cutoffs is None:
+            rows = places.copy()
+            gap = index.get_level_values(1).to_numpy()[rows] - cutoff
+            rows[gap < 0] = -1
+        else:
+            rows = index.get_indexer(pd.MultiIndex.from_arrays([places, cutoff]))
+            gap = np.full(len(rows), self._gap)
         if self._places and grid.unit != "M":  # a month's first and last day both stand for it
             rows[self._phases[places] != contexts.phase.cpu().numpy()] = -1
         if (row := first_true(rows < 0)) is not None:
@@ -92,7 +110,15 @@ class Recorded(Backbone):
                 f"{contexts[row : row + 1].times()[0]} is recorded. Hand it in with predict_df(df, "
                 "base_forecast=...)."
             )
-        values = torch.from_numpy(table[rows, : contexts.horizon])
+        leads = np.arange(contexts.horizon).clip(contexts.lead_time) - gap[:, None]  # the first fills the gap
+        if (row := first_true((leads[:, 0] < 0) | (leads[:, -1] >= table.shape[1]))) is not None:
+            raise ValueError(
+                f"The forecast of series {keys[row][0]!r} covers the steps {gap[row] + 1} to "
+                f"{gap[row] + table.shape[1]} after its last row, but {contexts.lead_time + 1} to "
+                f"{contexts.horizon} are asked for. Are the latest rows missing? If not, pass "
+                f"lead_time={gap[row]} and a prediction_length of at most {table.shape[1]}."
+            )
+        values = torch.from_numpy(table[rows[:, None], leads])
         return Forecast(values[..., 0], values[..., 1:] if self.levels else None)
 
     def _find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
@@ -110,14 +136,16 @@ class Recorded(Backbone):
             else:
                 cutoff = grid.locate(self._cutoffs)[0]
             window, index = pd.MultiIndex.from_arrays([self._series, cutoff]).factorize(sort=True)
-            lead = step - cutoff - 1
+            self._gap = max(0, int((step - cutoff - 1).min()))
+            lead = step - cutoff - 1 - self._gap
             horizon = self.prediction_length or 0
             wrong = (lead < 0) | (lead >= horizon) | pd.Series(window * horizon + lead).duplicated()
             if (row := first_true(wrong)) is not None:
+                gap = f", and a gap of {self._gap}" * bool(self._gap)
                 raise ValueError(
                     f"The recorded forecast of series {list(self._places)[self._series[row]][0]!r} for "
                     f"{self._times[row]} comes twice, or is not among the {horizon} steps of {grid} after "
-                    "its cutoff, the last time that was observed."
+                    f"its cutoff, the last time that was observed{gap}."
                 )
             table = np.full((len(index), horizon, self._values.shape[1]), np.nan)
             table[window, lead] = self._values

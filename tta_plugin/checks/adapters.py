@@ -15,7 +15,7 @@ import torch
 
 from ..adapters import Adapter, AdapterChoice, Feedback, Proposal, State, Task, Windows, as_adapters
 from ..scores import COUNT
-from .trial import HORIZON, LENGTH, START, BrokenPromise, Trial, TrialBase, Window, weights_of
+from .trial import HORIZON, LENGTH, START, BrokenPromise, Trial, TrialBase, Window, values_of, weights_of
 
 LATENESS = 3 * HORIZON
 
@@ -56,7 +56,7 @@ def covariates_as_known_then(trial: Trial) -> None:
             for name, end in trial.windows
         ]
         answers = zip(trial.windows, trial.predictor().predict(entries), strict=True)
-        forecasts.append({window: each.forecast_array for window, each in answers if window[1] <= known})
+        forecasts.append({window: values_of(each) for window, each in answers if window[1] <= known})
     trial.require_equal(forecasts[1], forecasts[0], "Covariates as known then")
 
 
@@ -89,10 +89,13 @@ def backtest_equals_production(trial: Trial) -> None:
             pd.DataFrame({"unique_id": name, "ds": times[new], "y": trial.panel[name][new]})
             for name, new in rows.items()
         ]
-        table = (
-            predictor.predict_df(pd.concat(frames)).set_index("unique_id").loc[:, "mean":"base"].iloc[:, :-1]
-        )
-        found |= {(name, end): table.loc[name].to_numpy().T for name, end in tick}
+        table = predictor.predict_df(pd.concat(frames), output=predictor.output).set_index("unique_id")
+        for name, end in tick:
+            own = table.loc[[name]]
+            if predictor.output == "samples":
+                found[name, end] = own["value"].to_numpy().reshape(own["sample"].nunique(), -1)
+            else:
+                found[name, end] = own.loc[:, "mean":"base"].iloc[:, :-1].to_numpy().T
         sent |= dict(tick)
     trial.require_equal(found, trial.expected, "Backtest equals production")
 
@@ -100,6 +103,7 @@ def backtest_equals_production(trial: Trial) -> None:
 def units_do_not_matter(trial: Trial) -> None:
     """Rescaling a series rescales its forecasts and moves no other."""
     factors = {"a": 1e6, "b": 1.0, "c": 1e-6, "d": 1.0}
+    factors |= {name: 1e6 for link in trial.hierarchy.items() for name in link}  # these share one unit
     rescaled = trial.run(panel={name: values * factors[name] for name, values in trial.panel.items()})
     found = {window: forecast / factors[window[0]] for window, forecast in rescaled.items()}
     trial.require_equal(found, trial.expected, "Units do not matter")
@@ -218,12 +222,18 @@ def break_is_survived(trial: Trial) -> None:
     }
     ends = np.arange(10 * season, len(time) - HORIZON, HORIZON)
     windows = [(name, int(end)) for name in panel for end in ends]
-    guarded = replace(trial, options=trial.options | {"guard": True})
+    guarded = replace(trial, options=trial.options | {"guard": True, "output": "quantiles"})
+    if trial.hierarchy:
+        guarded = guarded.under(dict.fromkeys(panel, "total"))
+        panel["total"] = sum(panel.values())
+        windows += [("total", int(end)) for end in ends]
     found = guarded.run(windows, guarded.predictor("seasonal-naive"), panel)
-    recovered = ends[since[ends] >= season + 2 * HORIZON]
+    recovered = ends[since[ends] >= season + 2 * HORIZON].tolist()
     for name, values in panel.items():
-        actual = np.array([values[end : end + HORIZON] for end in recovered])
-        base = np.array([values[end - season : end - season + HORIZON] for end in recovered])
+        actual = np.array([values[end + trial.lead_time : end + HORIZON] for end in recovered])
+        base = np.array(
+            [values[end - season + trial.lead_time : end - season + HORIZON] for end in recovered]
+        )
         adapted = np.array([found[name, end][0] for end in recovered])
         own, bases = (
             np.convolve(np.square(each - actual).sum(1), np.ones(5), "valid") for each in (adapted, base)
@@ -236,6 +246,7 @@ def break_is_survived(trial: Trial) -> None:
 
 def memory_is_bounded(trial: Trial) -> None:
     """On an endless stream in which series come and go, the state stops growing."""
+    trial = trial.under({"steady": "total"})
     predictor = trial.predictor(history_length=64, expire_after=32)
     sizes = []
     values = np.random.default_rng(trial.seed).normal(size=(2, 1600)).cumsum(1)

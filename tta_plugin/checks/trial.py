@@ -1,7 +1,7 @@
 """A small seeded stream on which the promises are tried."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,10 @@ class SamplingBase(TrialBase):
         return super().forward(context)[:, None] + noise * context.std(1, keepdim=True)[:, None]
 
 
+def values_of(forecast: Any) -> np.ndarray:
+    return np.asarray(forecast.samples if hasattr(forecast, "samples") else forecast.forecast_array)
+
+
 def weights_of(base: Any) -> torch.nn.ModuleList:
     """The modules that hold the weights of a base, or of several."""
     backbones = (each.backbone for each in named_bases(base, None, Columns(), taken=()))
@@ -62,7 +66,8 @@ def weights_of(base: Any) -> torch.nn.ModuleList:
 class Trial:
     """An adapter on a seeded panel with gaps, uneven cutoffs, and series that join and leave.
 
-    ``options`` are further arguments for ``TTAPredictor``, and ``make_base`` returns its base.
+    ``options`` are further arguments for ``TTAPredictor``, and ``make_base`` returns its base. A
+    ``hierarchy`` among them has one level of the series ``"a"`` to ``"d"``.
     """
 
     adapter: AdapterChoice
@@ -84,7 +89,22 @@ class Trial:
             outage = random.integers(LENGTH)
             values[outage : outage + 8] = np.nan
             panel[name] = (values + 3) * random.uniform(0.5, 20)
+        for total in set(self.hierarchy.values()):
+            members = [member for member, parent in self.hierarchy.items() if parent == total]
+            panel[total] = np.sum([panel[member] for member in members], 0)
         return panel
+
+    @property
+    def hierarchy(self) -> dict[str, str]:
+        return dict(self.options.get("hierarchy", {}))
+
+    @property
+    def lead_time(self) -> int:
+        return int(self.options.get("lead_time", 0))
+
+    def under(self, hierarchy: dict[str, str]) -> "Trial":
+        """For a check with series of its own: with this hierarchy in place of its own, if it has one."""
+        return replace(self, options=self.options | {"hierarchy": hierarchy}) if self.hierarchy else self
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -100,7 +120,12 @@ class Trial:
         return self.run()
 
     def predictor(self, base: Any = None, **options: Any) -> TTAPredictor:
-        options = {"prediction_length": HORIZON, "context_length": CONTEXT, "warmup": 12, **options}
+        options = {
+            "prediction_length": HORIZON - self.lead_time,
+            "context_length": CONTEXT,
+            "warmup": 12,
+            **options,
+        }
         return TTAPredictor(
             self.make_base() if base is None else base, self.adapter, **options | self.options
         )
@@ -111,12 +136,12 @@ class Trial:
         predictor: TTAPredictor | None = None,
         panel: dict[str, np.ndarray] | None = None,
     ) -> dict[Window, np.ndarray]:
-        """The mean and quantiles of each window, from one ``predict`` call."""
+        """The mean and quantiles, or the paths, of each window, from one ``predict`` call."""
         windows = list(self.windows if windows is None else windows)
         panel = panel or self.panel
         entries = [{"item_id": name, "start": START, "target": panel[name][:end]} for name, end in windows]
         forecasts = (predictor or self.predictor()).predict(entries)
-        return {window: forecast.forecast_array for window, forecast in zip(windows, forecasts, strict=True)}
+        return {window: values_of(forecast) for window, forecast in zip(windows, forecasts, strict=True)}
 
     def ticks(self) -> list[list[Window]]:
         """The windows at each cutoff, in time order."""

@@ -24,12 +24,7 @@ class Calibration:
         self.blocks = blocks
         self.levels = torch.tensor(levels, device=blocks.ends.device)
         self.knots = torch.special.ndtri(self.levels)
-        above = (
-            torch.cat([self.knots.new_tensor(GRID), self.knots[self.knots != 0].abs()])
-            .round(decimals=4)
-            .unique()
-        )
-        self.nodes = torch.cat([-above.flip(0), above.new_zeros(1), above])
+        self.nodes = nodes_for(self.knots)
         self.record = Record(blocks, (len(self.nodes) + 1,), (HALF_LIFE,), (len(levels),))
         self.record["pooled_fit"][:] = self.knots
 
@@ -61,6 +56,12 @@ class Calibration:
 
     def _positions(self, shares: Tensor) -> Tensor:
         return interpolate(self.levels, shares, self.nodes).clamp_(-GRID[-1], GRID[-1])
+
+
+def nodes_for(knots: Tensor) -> Tensor:
+    """The edges of the histogram's bins: a fixed grid and the levels' own positions, mirrored."""
+    above = torch.cat([knots.new_tensor(GRID), knots[knots != 0].abs()]).round(decimals=4).unique()
+    return torch.cat([-above.flip(0), above.new_zeros(1), above])
 
 
 def _shares(counts: Tensor, prior: Tensor, strength: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Frozen forecasts into scaled units, and their corrections back into raw ones, within the data's limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..adapters import Windows
-from ..arrays import OUTER_DECILE, interpolate
+from ..arrays import OUTER_DECILE
 from ..backbones import Forecast
 from ..config import Settings
 from .lineup import Lineup
@@ -41,6 +42,24 @@ class Limits(NamedTuple):
     """Whether all its values were whole numbers."""
     movement: Tensor
     """The range of its latest values."""
+
+    def under(self, settings: Settings) -> "Limits":
+        """With the user's ``bounds`` and ``counts`` in place of what was seen."""
+        limits = self
+        if settings.bounds != "auto":
+            low, high = settings.bounds or (None, None)
+            floor = torch.full_like(self.floor, -torch.inf if low is None else low)
+            ceiling = torch.full_like(self.ceiling, torch.inf if high is None else high)
+            limits = limits._replace(floor=floor, ceiling=ceiling)
+        if settings.counts != "auto":
+            limits = limits._replace(whole=torch.full_like(self.whole, settings.counts))
+        return limits
+
+    def confine(self, values: Tensor) -> Tensor:
+        """``(rows, horizon, n)``, rounded for counts and within the bounds."""
+        if self.whole.any():
+            values = values.round().where(self.whole[:, None, None], values)
+        return values.clamp(self.floor[:, None, None], self.ceiling[:, None, None])
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,10 @@ class Correction:
     """The part of ``quantiles`` that gives a point base an interval. It is never held back."""
     vouched: Tensor | float = 0.0
     """``(rows, horizon, 1)``: how far experts with a head start move the median."""
+    parts: Tensor | None = None
+    """``(rows, horizon, experts)``: what each added to the mean as it was weighed, in scaled units."""
+    trail: dict[str, Tensor] = field(default_factory=dict)
+    """The mean in raw units after each later step, by the step's name."""
 
 
 def quantiles_of(base: Forecast) -> Tensor:
@@ -120,40 +143,34 @@ def denormalise(frozen: FrozenForecast, change: Correction) -> Correction:
     unchanged = (change.status == Status.ADAPTED) & ~change.mean.any(1)
     status = change.status.masked_fill(unchanged, Status.NO_GAIN_YET)
     mean = frozen.base.mean.addcmul(scale, change.mean)
-    return replace(change, mean=mean, quantiles=_sorted(quantiles), status=status)
+    return replace(change, mean=mean, quantiles=_sorted(quantiles), status=status, trail={"guard": mean})
 
 
 def bound(settings: Settings, frozen: FrozenForecast, forecast: Correction) -> Correction:
     """Round the quantiles of counts, and keep all within the bounds."""
-    limits = frozen.limits
-    mean = forecast.mean
-    quantiles = forecast.quantiles
-    if settings.counts is True:
-        quantiles = quantiles.round()
-    elif settings.counts == "auto" and limits.whole.any():
-        quantiles = quantiles.round().where(limits.whole[:, None, None], quantiles)
-    if settings.bounds == "auto":
-        mean = mean.clamp(limits.floor[:, None], limits.ceiling[:, None])
-        quantiles = quantiles.clamp(limits.floor[:, None, None], limits.ceiling[:, None, None])
-    elif settings.bounds is not None and settings.bounds != (None, None):
-        mean = mean.clamp(*settings.bounds)
-        quantiles = quantiles.clamp(*settings.bounds)
-    return replace(forecast, mean=mean, quantiles=quantiles)
+    limits = frozen.limits.under(settings)
+    mean = forecast.mean.clamp(limits.floor[:, None], limits.ceiling[:, None])
+    trail = forecast.trail | {"bounds": mean}
+    return replace(forecast, mean=mean, quantiles=limits.confine(forecast.quantiles), trail=trail)
 
 
-def move_samples(samples: Tensor, before: Tensor, after: Tensor, levels: tuple[float, ...]) -> Tensor:
-    """Map ``(rows, horizon, samples)`` through the change of the quantiles, keeping their ranks.
-
-    Between two quantiles the map is linear; outside them, a sample moves with the nearest one. Where
-    the sampling base failed and another stood in, the samples are spread evenly over the quantiles.
-    """
-    inside = samples.clamp(before[..., :1], before[..., -1:])
-    moved = interpolate(inside, before, after) + samples - inside
-    moved = samples.where((before == after).all(-1, keepdim=True), moved)
-    if samples.isnan().any():
-        evenly = (torch.arange(samples.shape[-1]).to(samples) + 0.5) / samples.shape[-1]
-        moved = moved.where(~samples.isnan(), interpolate(evenly, samples.new_tensor(levels), after))
-    return moved
+def effects(frozen: FrozenForecast, final: Correction, experts: Sequence[str]) -> dict[str, Tensor]:
+    """``(rows, horizon)`` for each expert and later step. They lead from the base's mean to the final."""
+    found = {}
+    mean = frozen.base.mean
+    if final.parts is not None:
+        parts = final.parts * (frozen.windows.scale * frozen.windows.usable)[:, None, None]
+        mean = mean + parts.sum(2)
+        if (lineup := frozen.lineup) is not None:  # the leader's part includes the move to its forecast
+            rows = torch.arange(len(parts), device=parts.device)
+            parts[rows, :, lineup.leader - lineup.means.shape[1]] += (
+                frozen.base.mean - lineup.reference().mean
+            )
+        found = dict(zip(experts, parts.unbind(2), strict=True))
+    for step, after in final.trail.items():
+        found[step] = after - mean
+        mean = after
+    return found
 
 
 def has_failed(base: Forecast) -> Tensor:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import torch
 from torch import Tensor
 
-from ..adapters import Adapter, Feedback, Proposal
+from ..adapters import Adapter, Feedback, Proposal, Windows
 from ..adapters.windows import ERROR_LIMIT
 from ..arrays import DECILES, batches
 from ..config import Settings
@@ -15,6 +15,7 @@ from ..state import State
 from . import confidence, trust
 from .calibration import Calibration
 from .chain import Correction, FrozenForecast, Status, bound, denormalise, quantiles_of
+from .dependence import Dependence
 from .error_size import ErrorSize
 from .guard import BASE, MEAN, MEDIAN, RECENT, WIDTH, WIDTH_SOURCES, Guard
 from .record import Blocks, Evidence
@@ -42,13 +43,12 @@ class Combiner:
 
     def __init__(
         self,
-        horizon: int,
+        blocks: Blocks,
         levels: tuple[float, ...],
         adapters: Mapping[str, Adapter],
         bases: Sequence[str],
         guard: bool,
         calibrate: bool,
-        device: torch.device,
     ) -> None:
         if shared := set(adapters) & set(bases):
             raise ValueError(f"A base and an adapter are both named {shared.pop()!r}: rename the base.")
@@ -58,11 +58,13 @@ class Combiner:
         self.guarded = guard
         self.calibrated = calibrate
         self.learns = bool(self.experts) and (guard or calibrate)
-        self.blocks = Blocks(horizon, device)
+        self.blocks = blocks
+        device = blocks.ends.device
         self.guard = Guard(self.blocks, head_starts, bases)
-        self.trust = trust.Trust(horizon, device)
+        self.trust = trust.Trust(blocks)
         self.error_size = ErrorSize(self.blocks)
         self.calibration = Calibration(self.blocks, levels)
+        self.dependence = Dependence(blocks, levels)
         self.judged = [levels.index(level) for level in trust.JUDGED_LEVELS]
         self.deciles = [levels.index(level) for level in DECILES]
         self.low, self.middle, self.high = self.judged
@@ -76,6 +78,7 @@ class Combiner:
             "trust": self.trust.record,
             "error_size": self.error_size.record,
             "calibration": self.calibration.record,
+            "dependence": self.dependence.record,
         }
 
     def noted_rows(self) -> dict[str, Tensor]:
@@ -101,7 +104,7 @@ class Combiner:
         if self.guarded and self.learns:
             weights = self.guard.record.fit(slot)[:, :, MEAN, :count]
             weights = weights * self.trust.shares(slot)[:, trust.MEAN, None, None]
-        return (self._by_lead(weights) * applies).mean(1)
+        return (self._by_lead(weights) * applies)[:, self.blocks.lead_time :].mean(1)
 
     def weigh(self, frozen: FrozenForecast, named: Mapping[str, Proposal]) -> Correction:
         """Where a proposal is not finite, the base stands. With no experts, this is the base's forecast."""
@@ -121,7 +124,8 @@ class Combiner:
                 if proposal.quantiles is not None:
                     shift, shape = self._apart(proposal.quantiles, centre, base - centre)
                     moves[index] = shift + shape - (base - centre)
-            return Correction(means.mean(2), reduce(torch.add, moves) / count, frozen.status, shares)
+            quantiles = reduce(torch.add, moves) / count
+            return Correction(means.mean(2), quantiles, frozen.status, shares, parts=means / count)
 
         error_size = self._by_lead(self.error_size.record.fit(slot))
         recent = error_size[..., None] * self.normal
@@ -153,8 +157,16 @@ class Combiner:
         judged = quantiles[..., self.judged]
         notes = {"offers": offers, "quantiles": quantiles, "mean": shifts[..., MEAN], "calibrated": judged}
         notes |= {"base": (centre + own)[..., self.judged], "final": judged}
+        borrowed = centre + own - base
         return Correction(
-            shifts[..., MEAN], quantiles - base, frozen.status, shares, notes, centre + own - base, vouched
+            shifts[..., MEAN],
+            quantiles - base,
+            frozen.status,
+            shares,
+            notes,
+            borrowed,
+            vouched,
+            parts[..., MEAN, :],
         )
 
     def calibrate(self, frozen: FrozenForecast, change: Correction) -> Correction:
@@ -187,6 +199,11 @@ class Combiner:
         losing = (change.status == Status.ADAPTED) & (shares[:, trust.MEAN] == 0)
         status = change.status.masked_fill(losing, Status.LOSING)
         return replace(change, mean=mean, quantiles=quantiles, status=status)
+
+    def error_variance(self, windows: Windows) -> Tensor:
+        """``(rows,)``: the base's mean squared error on record, in raw units."""
+        squares = self.guard.typical_error(windows.slot).square() * self.blocks.lengths
+        return squares.sum(1) / self.blocks.prediction_length * windows.scale.square()
 
     def start_afresh(self, slots: Tensor) -> None:
         """After a break, these series are on probation again, and their intervals follow the new errors."""
@@ -222,6 +239,7 @@ class Combiner:
             for part in batches(slot, size):
                 evidence = Evidence(feedback[order[part]], self.blocks, len(slots))
                 self._note(evidence, rows[order[part]], notes)
+                self.dependence.note(evidence, notes["quantiles"][rows[order[part]]])
             self.guard.refit(slots, earned)
             self.trust.refit(slots)
             for part in slots.split(size) if self.calibrated else ():

@@ -46,7 +46,7 @@ SERIES_PER_BATCH = 1024
 
 class Guard:
     def __init__(self, blocks: Blocks, head_starts: Mapping[str, float], bases: Sequence[str]) -> None:
-        """``head_starts`` are the adapters'. Each of several ``bases`` has a full one, as far as it is earned."""
+        """``head_starts`` are the adapters'. Each of several ``bases`` has one too, as far as it earns it."""
         self.adapters = len(head_starts)
         head_starts = {**head_starts, **dict.fromkeys(bases, 1.0)}
         self.blocks = blocks
@@ -69,7 +69,7 @@ class Guard:
         """Score ``offers``, ``(errors, 3, sources)``, given the ``(errors, 9)`` deciles of their mix."""
         residual = evidence.residual
         width = (deciles[:, -1] - deciles[:, 0]) / (2 * self.normal[-1])
-        typical = self._typical_error(evidence.slots).take(evidence.cell)
+        typical = self.typical_error(evidence.slots).take(evidence.cell)
         expected = width.where(width > 0, typical) + 0.1 * typical
 
         # Least squares on these targets is a Newton step on the pinball loss. Its slope at a quantile is
@@ -141,10 +141,10 @@ class Guard:
     def _unpacked(self, sums: Tensor) -> Tensor:
         return self.halves.unpack(sums.double())
 
-    def _typical_error(self, slots: Tensor) -> Tensor:
+    def typical_error(self, slots: Tensor) -> Tensor:
         """``(series, blocks)``: the base's root mean squared error; the pool's, for a new series."""
-        own = self.record["sums"][slots, :, SLOW, MEAN, -3:]
-        square, _, count = self.record["pooled_sums"][:, SLOW, MEAN, -3:].unbind(1)
+        own = self.record.peek("sums")[slots, :, SLOW, MEAN, -3:]
+        square, _, count = self.record.peek("pooled_sums")[:, SLOW, MEAN, -3:].unbind(1)
         return ((own[..., 0] + 0.1 * (square + 1e-3) / (count + 1e-3)) / (own[..., 2] + 0.1)).sqrt_()
 
 
@@ -161,7 +161,7 @@ def _prior(head_starts: Tensor, earned: Tensor, has_shape: Tensor) -> Tensor:
 
 
 def _with_bases(prior: Tensor, earned: Tensor) -> Tensor:
-    """The adapters' prior with a column for each base. These share with the leader what the adapters leave."""
+    """The adapters' prior with a column for each base. These and the leader share what is left."""
     left = 1 - prior[:, :BASE].sum(1, keepdim=True)
     bases = left * earned / (1 + earned.sum())
     prior = torch.cat([prior[:, :BASE], bases, prior[:, BASE:]], 1)

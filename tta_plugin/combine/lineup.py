@@ -47,6 +47,12 @@ class Lineup:
     def __getitem__(self, rows: slice) -> "Lineup":
         return Lineup(**take_rows(vars(self), rows))
 
+    def after(self, lead_time: int) -> "Lineup":
+        """Without the leads of the lead time, and without the samples."""
+        return replace(
+            self, means=self.means[:, :, lead_time:], quantiles=self.quantiles[:, :, lead_time:], samples=None
+        )
+
     @property
     def failed(self) -> Tensor:
         """``(rows, bases)``"""

@@ -14,12 +14,23 @@ BLOCK_ENDS = (0.04, 0.15, 0.4, 1.0)
 
 
 class Blocks:
-    def __init__(self, horizon: int, device: torch.device, ends: tuple[float, ...] = BLOCK_ENDS) -> None:
-        self.ends = torch.tensor(sorted({math.ceil(share * horizon) for share in ends}), device=device)
-        self.lengths = self.ends.diff(prepend=self.ends.new_zeros(1))
-        self.of_lead = torch.repeat_interleave(self.lengths)
+    def __init__(
+        self, horizon: int, lead_time: int, device: torch.device, ends: tuple[float, ...] = BLOCK_ENDS
+    ) -> None:
+        """The leads of the ``lead_time`` borrow the first block's weights, but count in no block."""
+        self.lead_time = lead_time
+        self.prediction_length = horizon - lead_time
+        counts = sorted({math.ceil(share * self.prediction_length) for share in ends})
+        self.ends = lead_time + torch.tensor(counts, device=device)
+        self.lengths = self.ends.diff(prepend=self.ends.new_full((1,), lead_time))
+        self.of_lead = torch.cat([self.ends.new_zeros(lead_time), torch.repeat_interleave(self.lengths)])
         self.averages = torch.nn.functional.one_hot(self.of_lead) / self.lengths
         """``(horizon, blocks)``: the weights that average each block's leads."""
+        self.averages[:lead_time] = 0
+
+    def whole(self) -> "Blocks":
+        """The same leads as one block."""
+        return Blocks(len(self.of_lead), self.lead_time, self.ends.device, ends=(1.0,))
 
     def __len__(self) -> int:
         return len(self.ends)

@@ -41,15 +41,14 @@ ALONG, SIZE, WINDOWS = range(3)
 
 
 class Trust:
-    def __init__(self, horizon: int, device: torch.device) -> None:
-        whole = Blocks(horizon, device, ends=(1.0,))
-        self.horizon = horizon
+    def __init__(self, blocks: Blocks) -> None:
+        self.leads = blocks.prediction_length
         raw = torch.zeros(2, dtype=torch.float64)
-        self.record = Record(whole, (3, 3), HALF_LIVES, (3,), error=raw[0], shifts=raw)
+        self.record = Record(blocks.whole(), (3, 3), HALF_LIVES, (3,), error=raw[0], shifts=raw)
         self.record["pooled_fit"][:] = torch.tensor(
             [NEWCOMERS_SHARE, NEWCOMERS_SHARE, FIRST_GUESS[CALIBRATION]]
         )
-        self.levels = torch.tensor(JUDGED_LEVELS, device=device)
+        self.levels = torch.tensor(JUDGED_LEVELS, device=blocks.ends.device)
 
     def shares(self, slot: Tensor) -> Tensor:
         """``(rows, 3)``: of the changes to the mean and to the quantiles, and of the calibration."""
@@ -68,7 +67,7 @@ class Trust:
         """Score the change to the mean, and the other two as ``(errors, JUDGED_LEVELS)`` before and after."""
         series = evidence.series[evidence.row]
         scale = evidence.feedback.scale[evidence.row]
-        weight = evidence.independence[evidence.row, -1] / self.horizon
+        weight = evidence.independence[evidence.row, -1] / self.leads
         residual = evidence.residual
 
         def by_series(values: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """GluonTS entries to a panel, and issued forecasts to GluonTS forecasts."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,6 +122,18 @@ class Entries:
         names = Covariates(**{kind: sum(map(rows, FIELDS[kind] + LABEL_FIELDS[kind]), ()) for kind in FIELDS})
         return replace(names, categorical=tuple(filter(is_label_field, names.names)))
 
+    def further_columns(self, panel: Panel, first: Sequence[str]) -> Iterator[tuple[Hashable, pd.Series]]:
+        """The covariates that come with this panel, with its rows."""
+        if panel.covariates is None:
+            return
+        owner = panel.owners[panel.series]
+        for name, releases in panel.covariates.dynamic.items():
+            owners = np.arange(len(releases.offsets) - 1).repeat(np.diff(releases.offsets))
+            values = pd.Series(releases.value).groupby([owners, releases.step]).last()
+            yield name, values.reindex(pd.MultiIndex.from_arrays([owner, panel.step])).reset_index(drop=True)
+        for name, values in panel.covariates.static.items():
+            yield name, pd.Series(values[owner])
+
     def require_future(self, names: Covariates, horizon: int) -> None:
         for entry in self.entries if names.future else ():
             ahead = entry.covariates("future", names.future).shape[1] - entry.target.shape[1]
@@ -168,7 +180,9 @@ class Entries:
         )
         return replace(self.panel, requests=replace(self.panel.requests, revises=revises), covariates=given)
 
-    def forecasts(self, columns: Mapping[str, np.ndarray], levels: tuple[float, ...]) -> Iterator[Forecast]:
+    def forecasts(
+        self, columns: Mapping[str, np.ndarray], levels: tuple[float, ...], lead_time: int
+    ) -> Iterator[Forecast]:
         """One forecast per entry, in input order. ``columns`` have one row per request."""
         keys = ["mean", *map(str, levels)]
         sampled = "samples" in columns
@@ -189,7 +203,7 @@ class Entries:
                 else {"status": status[0], "base": base[:, 0]}
             )
             array = array if entry.multivariate else array[..., 0]
-            start = entry.start + entry.target.shape[1]
+            start = entry.start + entry.target.shape[1] + lead_time
             if sampled:
                 yield SampleForecast(array, start, item_id=entry.item_id, info=info)
             else:

@@ -1,6 +1,6 @@
 """Long and wide frames, pandas or polars, to a panel."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,6 +109,14 @@ class Frame:
             tuple(name for name in usable if name in ahead),
             categorical=tuple(name for name in usable if _holds_labels(self.df[name])),
         )
+
+    def further_columns(self, panel: Panel, first: Sequence[str]) -> Iterator[tuple[Hashable, pd.Series]]:
+        """Its columns of numbers or labels, with the panel's rows. Those named ``first`` come first."""
+        rows = np.arange(len(self.df) * (len(self.ids) if self.wide else 1))
+        rows = self.rows.last(rows) % len(self.df)
+        for name in dict.fromkeys([*first, *self.spare]):
+            if name in self.spare and name != MASK and _is_covariate(self.df[name]):
+                yield name, self.df[name].iloc[rows].reset_index(drop=True)
 
     def supplied(self, names: Covariates, horizon: int, optional: tuple[str, ...] = ()) -> Panel:
         """The panel, with these covariates. Those among them that are ``optional`` may be absent."""

@@ -46,7 +46,7 @@ class Placed:
         self.grid = rules.grid or _infer_grid(follows & ~self._same_time, self._times)
         self.phase, step = self._locate()
         self._same_step = follows & _repeats(step)
-        last = np.append(~self._same_step, True) if self._same_step.any() else slice(None)
+        self._last = last = np.append(~self._same_step, True) if self._same_step.any() else slice(None)
         self.series = self._series[last]
         self.step = step[last]
         self.counts = np.bincount(self.series, minlength=len(ids))
@@ -67,6 +67,10 @@ class Placed:
                 )
         by_step = pd.Series(values).groupby(np.append(0, (~self._same_step).cumsum()))
         return (by_step.mean() if self.rules.duplicates == "mean" else by_step.last()).to_numpy()
+
+    def last(self, values: np.ndarray) -> np.ndarray:
+        """The values in order, with the last of each step."""
+        return values[self._order][self._last]
 
     def _locate(self) -> tuple[np.ndarray, np.ndarray]:
         """Each series' phase and each row's step."""
@@ -127,6 +131,12 @@ def _anchors(series: np.ndarray, phase: np.ndarray, size: int, anchors: np.ndarr
     quarter = np.round(2 * centre / np.pi).astype(np.int64) % 4 * size // 4
     anchors[usual.index] = np.where(share > 0.5, usual, quarter)
     return anchors
+
+
+def infer_grid(series: np.ndarray, times: pd.Index) -> Grid:
+    """For rows in any order."""
+    rules = Placing(None, False, "last", lambda ids: np.full(len(ids), UNKNOWN))
+    return Placed(range(series.max() + 1), series, times, rules).grid
 
 
 def _infer_grid(follows: np.ndarray, times: pd.Index) -> Grid:

@@ -37,7 +37,7 @@ def read_number_columns(
     cells = pd.Series(text.to_numpy().ravel()).astype("string[pyarrow]").str.replace("\N{MINUS SIGN}", "-")
     missing = cells.str.lower().isin(MISSING).to_numpy(bool).reshape(text.shape)
     readings = {mark: _numbers(cells, mark).reshape(text.shape) for mark in decimal or ".,"}
-    is_number = ~np.isnan(list(readings.values())).all(0)
+    is_number = ~np.isnan(np.stack([*readings.values()])).all(0)
     numeric = 2 * is_number.sum(0) >= (~missing).sum(0)
     unread = {mark: np.isnan(values) & ~missing & numeric for mark, values in readings.items()}
     mark = min(readings, key=lambda mark: unread[mark].sum())

@@ -133,23 +133,35 @@ class Layout:
         return cls(ids.name, times.name, target, ids.dtype, times.dtype, zone, dates, origin)
 
     def table(
-        self, panel: Panel, grid: Grid, columns: Mapping[str, np.ndarray], levels: tuple[float, ...]
+        self,
+        panel: Panel,
+        grid: Grid,
+        columns: Mapping[str, np.ndarray],
+        levels: tuple[float, ...],
+        lead_time: int,
     ) -> Any:
-        """One row per request and lead. ``columns`` have one row per request."""
+        """One row per request and lead, or per request, sample and lead. ``columns`` have one per request."""
         horizon = columns["mean"].shape[1]
+        paths = columns["samples"].shape[2] if "samples" in columns else 1
         asked = panel.requests
-        series = asked.series.repeat(horizon)
+        series = asked.series.repeat(paths * horizon)
         phase = panel.phase[asked.series]
-        steps = (asked.cutoff[:, None] + np.arange(1, horizon + 1)).ravel()
+        steps = (asked.cutoff[:, None] + lead_time + np.arange(1, horizon + 1)).ravel()
         table = {self.id_column: self._ids(panel).take(series)}
         if any(key.channel is not None for key in panel.keys):
             table["channel"] = np.array([key.channel or 0 for key in panel.keys])[series]
-        table[self.time_column] = self._stamps(grid, steps, phase.repeat(horizon))
-        table["cutoff"] = self._stamps(grid, asked.cutoff, phase).repeat(horizon)
-        table["mean"] = columns["mean"].ravel()
-        table |= {str(level): columns["quantiles"][..., index].ravel() for index, level in enumerate(levels)}
-        table["base"] = columns["base_mean"].ravel()
-        table["status"] = pd.Series(columns["status"].repeat(horizon), dtype=object, copy=False)
+        times = self._stamps(grid, steps, phase.repeat(horizon))
+        table[self.time_column] = times[np.arange(len(times)).reshape(-1, horizon).repeat(paths, 0).ravel()]
+        table["cutoff"] = self._stamps(grid, asked.cutoff, phase).repeat(paths * horizon)
+        if "samples" in columns:
+            table["sample"] = np.tile(np.arange(paths).repeat(horizon), len(asked))
+            table["value"] = columns["samples"].swapaxes(1, 2).ravel()
+        else:
+            table["mean"] = columns["mean"].ravel()
+            table |= {str(level): columns["quantiles"][..., at].ravel() for at, level in enumerate(levels)}
+            table["base"] = columns["base_mean"].ravel()
+        table["status"] = pd.Series(columns["status"].repeat(paths * horizon), dtype=object, copy=False)
+        table |= {name: column.ravel() for name, column in columns.items() if name.startswith("effect_")}
         if "actual" in columns:
             table[self.target_column] = columns["actual"].ravel()
         return self._native(pd.DataFrame(table, copy=False))

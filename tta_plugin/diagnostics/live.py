@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from ..combine.chain import Status
-from ..scores import ADAPTED, AVERAGE, BASE, TERMS, metrics
+from ..scores import ADAPTED, AVERAGE, BASE, SCALED, TERMS, losses, metrics, require_metric
 from ..stream.output import with_leader
 from ..stream.stream import Stream
 from .wording import as_html, as_text, failure_lines, percent_gain
@@ -25,7 +25,7 @@ class Report:
     recent: pd.DataFrame
     """The same with a memory of about ten horizons: is it still helping?"""
     by_series: pd.DataFrame
-    """Each series' ``base`` and ``adapted`` MSE, its ``gain`` and ``recent gain`` in %, and its statuses.
+    """Each series' ``base`` and ``adapted`` metric, its ``gain`` and ``recent gain`` in %, and its statuses.
 
     With several bases, also its ``leader``: the one that its corrections start from.
     """
@@ -56,8 +56,9 @@ class Report:
         return as_html(self._lines(), self._sections())
 
 
-def report(stream: Stream) -> Report:
+def report(stream: Stream, metric: str) -> Report:
     """Scores what has arrived since the last review, so call it in a transaction that is undone."""
+    require_metric(metric)
     store = stream.store
     running = stream.metrics
     slots = store.index.started
@@ -71,14 +72,16 @@ def report(stream: Stream) -> Report:
         series = store.latest(slots[rows])
         values = store.values(series.slot, series.cutoff, int(series.length.max()), series.oldest)
         unit = (values[:, season:] - values[:, :-season]).abs().nanmean(1)[:, None, None]
-        sums[rows, ..., TERMS.index("scaled")] *= (1 / unit).nan_to_num(0.0, 0.0)
+        for name in SCALED:
+            sums[rows, ..., TERMS.index(name)] *= (1 / unit).nan_to_num(0.0, 0.0)
         sums[rows, ..., TERMS.index("scalable")] *= unit > 0
     forecasts = pd.Index([BASE, ADAPTED, *several, *[AVERAGE] * bool(several)])
     table = sums[:, :, [running.names.index(name) for name in forecasts]].cpu().numpy()
     labels = [status.label for status in Status]
     names = pd.Index([key.name for key in store.keys(slots)], tupleize_cols=False)
     base, adapted, recent_base, recent = (
-        metrics(part, names)["mse"] for part in table[:, :, :2].reshape(-1, 4, len(TERMS)).swapaxes(0, 1)
+        pd.Series(losses(part, metric), names)
+        for part in table[:, :, :2].reshape(-1, 4, len(TERMS)).swapaxes(0, 1)
     )
     by_series = {
         "base": base,

@@ -21,14 +21,17 @@ LISTED_SERIES = 15
 
 def render(result: BacktestScores) -> str:
     table = result.by_series
-    ranked = pd.concat([table["gain"], table.xs("mse", axis=1, level=1)[[BASE, ADAPTED, NAIVE]]], axis=1)
+    name = result.metric.upper()
+    ranked = pd.concat(
+        [table["gain"], table.xs(result.metric, axis=1, level=1)[[BASE, ADAPTED, NAIVE]]], axis=1
+    )
     ranked = ranked.dropna(subset=BASE).sort_values("gain", ascending=False).rename_axis(None)
-    rankings = {"MSE by series": ranked}
+    rankings = {f"{name} by series": ranked}
     if len(ranked) > 2 * LISTED_SERIES:
         ranked = ranked.dropna()
         rankings = {
-            "MSE of the series helped most": ranked[:LISTED_SERIES],
-            "MSE of the series helped least": ranked[::-1][:LISTED_SERIES],
+            f"{name} of the series helped most": ranked[:LISTED_SERIES],
+            f"{name} of the series helped least": ranked[::-1][:LISTED_SERIES],
         }
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     return jinja2.Template(template, autoescape=True).render(

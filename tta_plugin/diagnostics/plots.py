@@ -18,7 +18,6 @@ RED = "#cf222e"
 INK = "#24292f"
 OTHERS = ("#1a7f37", "#bf8700", "#8250df", "#bc4c00", "#1b7c83", "#bf3989")
 NAMED_SERIES = 25
-GAIN = "Gain in MSE, %"
 
 
 def forecasts(figure: Any, result: BacktestScores) -> None:
@@ -29,9 +28,9 @@ def forecasts(figure: Any, result: BacktestScores) -> None:
     chosen = list(dict.fromkeys([order[0], order[len(order) // 2], order[-1]]))
     for axes, series in zip(_axes(figure, len(chosen)), chosen, strict=True):
         shown = {name: column[series] for name, column in result._last_windows.items()}
-        leads = np.arange(1, len(shown[BASE]) + 1)
+        leads = result.by_lead.index.to_numpy()
         axes.plot(
-            np.arange(-len(shown["actual"]), 0) + len(leads) + 1,
+            np.arange(-len(shown["actual"]), 0) + leads[-1] + 1,
             shown["actual"],
             color=INK,
             lw=1,
@@ -49,19 +48,19 @@ def forecasts(figure: Any, result: BacktestScores) -> None:
 def cumulative_gain(figure: Any, result: BacktestScores) -> None:
     """The gain over all forecasts up to each cutoff."""
     (axes,) = _axes(figure)
-    totals = result.by_cutoff.cumsum()
+    totals = result.losses_so_far
     for name, colour in _runs(result):
         axes.plot(percent_gain(totals[name], totals[BASE]), color=colour, label=name, marker=_marker(totals))
-    _finish(axes, "Cutoff", GAIN, totals.index)
+    _finish(axes, "Cutoff", _gain(result), totals.index)
 
 
 def gain_by_lead(figure: Any, result: BacktestScores) -> None:
     """The gain at each step ahead."""
     (axes,) = _axes(figure)
-    errors = result.by_lead.xs("mse", axis=1, level=1)
+    errors = result.losses_in(result.by_lead)
     for name, colour in _runs(result):
         axes.plot(percent_gain(errors[name], errors[BASE]), color=colour, label=name, marker=_marker(errors))
-    _finish(axes, "Steps ahead", GAIN)
+    _finish(axes, "Steps ahead", _gain(result))
 
 
 def gain_by_series(figure: Any, result: BacktestScores) -> None:
@@ -83,7 +82,7 @@ def gain_by_series(figure: Any, result: BacktestScores) -> None:
     else:
         for part, colour in ((gains.clip(lower=0), BLUE), (gains.clip(upper=0), RED)):
             axes.fill_between(place + 1, part, color=colour, lw=0, step="mid")
-    _finish(axes, "" if len(gains) <= NAMED_SERIES else "Series, by rank", GAIN)
+    _finish(axes, "" if len(gains) <= NAMED_SERIES else "Series, by rank", _gain(result))
 
 
 def weights(figure: Any, result: BacktestScores) -> None:
@@ -125,7 +124,7 @@ def overview(result: BacktestScores) -> Figure:
     from matplotlib import pyplot
 
     figure = pyplot.figure(figsize=(13, 10), layout="constrained")
-    figure.suptitle(result.verdict)
+    figure.suptitle(result.verdict, wrap=True)
     grid = figure.add_gridspec(3, 6)
     cells = [grid[0, :], grid[1, :3], grid[1, 3:], grid[2, :2], grid[2, 2:4], grid[2, 4:]]
     for cell, (title, draw) in zip(cells, PICTURES.items(), strict=True):
@@ -156,6 +155,10 @@ def _axes(figure: Any, count: int = 1) -> list[Any]:
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)
     return row
+
+
+def _gain(result: BacktestScores) -> str:
+    return f"Gain in {result.metric.upper()}, %"
 
 
 def _runs(result: BacktestScores) -> list[tuple[str, str]]:

@@ -11,19 +11,20 @@ from .summary import BacktestScores
 
 
 class BacktestResult(BacktestScores):
-    """A backtest's tables, verdict and pictures. Gains are in % of the base's MSE."""
+    """A backtest's tables, verdict and pictures. Gains are in % of the base's ``metric``."""
 
     def channels(self) -> ChannelAnalysis:
         """How far the series' residuals and corrections share a few directions. Needs ``keep_forecasts``."""
         if not self._columns:
             raise ValueError("The channel analysis needs backtest(..., keep_forecasts=True).")
-        series = self._boards[BASE].truth.requests.series
+        truth = self._boards[BASE].truth
+        series = truth.requests.series
         columns = self._columns
         shape = (2, series.max() + 1, len(self._cutoffs), columns["mean"].shape[1])
         if len(series) < shape[1] * shape[2] / 2:
             raise ValueError("The channel analysis needs series that are forecast from the same cutoffs.")
         table = np.full(shape, np.nan)
-        table[:, series, self._moment] = np.array([columns["actual"], columns["mean"]]) - columns["base_mean"]
+        table[:, series, truth.moment] = np.array([columns["actual"], columns["mean"]]) - columns["base_mean"]
         return ChannelAnalysis.of(*table.reshape(2, shape[1], -1))
 
     def plot(self) -> Any:

@@ -25,7 +25,7 @@ def neighbours(stream: Stream | None, ids: Sequence[Hashable] | None) -> pd.Data
     if race.neighbours is None or not len(slots) or not state["library.added"]:
         raise ValueError("RACE has retrieved no neighbours for these series yet.")
     windows = store.windows(slots, stream.cache["cutoff"][slots], store.history["end"][slots])
-    issued = stream.cache.recall(slots)
+    issued = stream.cache.recall(windows)
     base = Forecast(issued.base_mean, issued.base_quantiles)
     frozen = normalise(windows, base, *assess(store, windows, base))
     found = race.evidence(state, expert.own(frozen.windows))

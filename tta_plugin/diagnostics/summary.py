@@ -1,5 +1,6 @@
 """What a backtest found, as tables and sentences."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,21 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.tables import some
 from ..predictor import TTAPredictor
-from ..scores import ADAPTED, BASE, COUNT, NAIVE, metrics
+from ..scores import ADAPTED, BASE, COUNT, METRICS, NAIVE, TERMS, as_loss, losses, metrics
+from .luck import FEWEST_UNITS, NO_INTERVAL, Units, in_blocks
 from .scoreboard import Scoreboard
 from .wording import as_html, as_text, failure_lines, percent_gain
 
-RESAMPLES = 2000
-FEWEST_BLOCKS = 5
+NOTABLE = 0.01
+"""A metric is worse only if it grew by this share or, for the bias and the coverage, by so much."""
 
 
 @dataclass(frozen=True, repr=False)
 class BacktestScores:
-    """Gains are in % of the base's MSE, and positive where adapting helped."""
+    """Gains are in % of the base's ``metric``, and positive where adapting helped."""
 
     predictor: TTAPredictor
     """The copy that ran, which has seen all the data and is ready to deploy."""
+    metric: str
+    """The column of ``metrics`` that the verdict, the gains and the plots use."""
     forecasts: Any
     """If kept: the columns of ``predict_df`` and the actuals."""
     seconds: pd.Series
@@ -35,51 +40,86 @@ class BacktestScores:
     _boards: dict[str, Scoreboard]
     _cutoffs: pd.Index
     """The distinct ones, in time order."""
-    _moment: np.ndarray
-    """Each window's place among them."""
     _overlap: int
     """How many successive cutoffs share targets."""
+    _correlation: float
+    """Between the surprises of two series."""
     _last_windows: dict[str, np.ndarray]
     """By series, for the plots."""
     _columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """The metrics of every run and of the seasonal-naive control, with the gain and its 95% interval."""
-        table = metrics(
-            np.array([board.by_lead.sum(0) for board in self._boards.values()]), pd.Index(self._boards)
-        )
-        table["gain"] = percent_gain(table["mse"], table["mse"][BASE]).drop(BASE)
-        table[["from %", "to %"]] = [self._interval(name) for name in table.index]
+        """The metrics of every run and of the seasonal-naive control, with the gain and its 95% interval.
+
+        The ``median gain`` is that of the series in the middle, so no large series decides it.
+        """
+        sums = np.array([board.by_lead.sum(0) for board in self._boards.values()])
+        table = metrics(sums, pd.Index(self._boards))
+        by_series = self.losses_in(self.by_series)
+        table["median gain"] = percent_gain(by_series, by_series[[BASE]].to_numpy()).median().drop(BASE)
+        loss = as_loss(table[self.metric], self.metric)
+        table["gain"] = percent_gain(loss, loss[BASE]).drop(BASE)
+        table[["from %", "to %"]] = [self._interval(name, self.metric) for name in table.index]
         return table
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """The MSE, MAE, MASE, WQL and coverage of ``base``, ``adapted`` and any compared adapter.
+        """Each metric of ``base``, ``adapted`` and any compared adapter.
 
         Several bases each have a row too, and so has their plain ``average``.
         """
-        return self.summary.drop(index=NAIVE).loc[:, :"coverage"]
+        return self.summary.drop(index=NAIVE)[list(METRICS)]
 
     @cached_property
     def by_series(self) -> pd.DataFrame:
         """Each series' ``gain``, and the metrics of each run, as in ``by_series["adapted", "mae"]``."""
         keys = self._boards[BASE].truth.panel.keys
-        return self._table(
-            "by_series", pd.Index([key.name for key in keys], name="series", tupleize_cols=False)
-        )
+        index = pd.Index([key.name for key in keys], name="series", tupleize_cols=False)
+        return self._table(lambda board: board.by_series, index)
 
     @cached_property
     def by_lead(self) -> pd.DataFrame:
-        return self._table("by_lead", pd.RangeIndex(1, len(self._boards[BASE].by_lead) + 1, name="lead"))
+        """Likewise by the steps from the cutoff."""
+        leads = self._boards[BASE].truth.leads
+        return self._table(lambda board: board.by_lead, pd.RangeIndex(leads[0], leads[-1] + 1, name="lead"))
+
+    def by(self, column: Hashable) -> pd.DataFrame:
+        """Likewise by a column of the data, at the steps forecast. Many numbers are cut into five ranges."""
+        groups = self._boards[BASE].truth.groups
+        grouping = groups.by_row.get(column) or groups.by_series.get(column)
+        if grouping is None:
+            raise ValueError(
+                f"The errors are kept by the columns {some([*groups.by_row, *groups.by_series])}, "
+                f"not by {column!r}."
+            )
+
+        def sums(board: Scoreboard) -> np.ndarray:
+            if column in board.by_group:
+                return board.by_group[column]
+            return pd.DataFrame(board.by_series).groupby(grouping.codes).sum().to_numpy()
+
+        table = self._table(sums, grouping.labels.rename(column))
+        counts = sums(self._boards[BASE])[:, COUNT].astype(int)
+        table.insert(1, "count", counts)
+        return table[counts > 0]
 
     @cached_property
     def by_cutoff(self) -> pd.DataFrame:
-        """Each run's summed squared error."""
-        sums = {
-            name: np.bincount(self._moment, board.by_window[:, 1]) for name, board in self._boards.items()
-        }
+        """Each run's summed errors as the ``metric`` counts them: squared, for the MSE."""
+        term = TERMS.index(METRICS[self.metric].term)
+        sums = {name: board.by_cutoff[:, term] for name, board in self._boards.items()}
         return pd.DataFrame(sums, self._cutoffs.rename("cutoff"))
+
+    @property
+    def losses_so_far(self) -> pd.DataFrame:
+        """Each run's ``metric`` over all forecasts up to each cutoff."""
+        table = {name: losses(board.by_cutoff.cumsum(0), self.metric) for name, board in self._boards.items()}
+        return pd.DataFrame(table, self._cutoffs.rename("cutoff"))
+
+    def losses_in(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Each run's ``metric`` in a table such as ``by_lead``, as a distance from its best value."""
+        return as_loss(table.xs(self.metric, axis=1, level=1), self.metric)
 
     @property
     def reliability(self) -> pd.DataFrame:
@@ -107,43 +147,63 @@ class BacktestScores:
         }
         return pd.DataFrame(shares, pd.Index(self._boards[BASE].scorer.levels.numpy(), name="level"))
 
-    @property
+    @cached_property
     def verdict(self) -> str:
-        """Whether adapting helped, in one sentence."""
+        """Whether adapting helped in the chosen ``metric``, and which others it made clearly worse."""
+        worse = [name for name in METRICS if name != self.metric and self._is_worse(name)]
+        table = self.summary
+        changes = [f"{name} (from {table[name][BASE]:.3g} to {table[name][ADAPTED]:.3g})" for name in worse]
+        return self._main_finding() + f" Clearly worse: {', '.join(changes)}." * bool(worse)
+
+    def _main_finding(self) -> str:
+        words = METRICS[self.metric].words
         gain, low, high = self.summary.loc[ADAPTED, "gain":]
         if np.isnan(self.summary["mse"][BASE]):
             return "Nothing could be scored: the actuals or the base's forecasts are missing."
-        if not abs(gain) >= 0.05 or np.isinf(gain):
-            return (
-                "Adapting left the mean squared error as it was."
-                if not np.isinf(gain)
-                else "The base made no error, but the adapted forecast did."
-            )
-        change = f"Adapting {'lowered' if gain > 0 else 'raised'} the mean squared error by {abs(gain):.1f}%"
+        if self.summary.loc[[BASE, ADAPTED], self.metric].isna().any():
+            return f"The {words} is undefined here: choose another metric."
+        if np.isinf(gain):
+            return "The base made no error, but the adapted forecast did."
+        if not abs(gain) >= 0.05:
+            return f"Adapting left the {words} as it was."
+        change = f"Adapting {'lowered' if gain > 0 else 'raised'} the {words} by {abs(gain):.1f}%"
         if np.isnan(low):
-            return f"{change}, but there are too few windows to tell whether that is luck."
+            return f"{change}, but there are too few windows and series to tell whether that is luck."
         low, high = sorted(np.sign(gain) * np.array([low, high]))
         luck = "is unlikely to be" if low > 0 else "could be"
         return f"{change}, which {luck} luck (95% interval: {low:.1f}% to {high:.1f}%)."
 
+    def _is_worse(self, metric: str) -> bool:
+        base, adapted = as_loss(self.summary.loc[[BASE, ADAPTED], metric], metric)
+        notable = NOTABLE * base if METRICS[metric].ideal is None else NOTABLE
+        return bool(adapted - base > notable and self._interval(ADAPTED, metric)[1] < 0)
+
     def facts(self) -> list[str]:
         """What was run, and how far the verdict holds, as sentences."""
         gains = self.by_series["gain"].dropna()
-        mse = self.summary["mse"]
+        loss = as_loss(self.summary[self.metric], self.metric)
+        bias = self.summary["bias"]
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items() if count)
         facts = [
             f"It helped {(gains > 0).sum():,} of {len(self.by_series):,} series and harmed "
-            f"{(gains < 0).sum():,}.",
+            f"{(gains < 0).sum():,}."
+        ]
+        if len(gains) > 1:
+            facts.append(f"The series in the middle gained {gains.median():.1f}%.")
+        if loss[NAIVE] < loss[ADAPTED]:
+            facts.append("The seasonal-naive control has a lower error than the adapted forecast.")
+        if np.isfinite(bias[BASE]):
+            facts.append(f"The bias went from {bias[BASE]:+.1%} to {bias[ADAPTED]:+.1%}.")
+        return [
+            *facts,
             f"{self.statuses.sum():,} forecasts of {len(self.by_lead)} steps: {counts}.",
             f"The base took {self.seconds[BASE]:.1f} s, and adapting {self.seconds[ADAPTED]:.1f} s.",
             *failure_lines(self.failures),
         ]
-        if mse[NAIVE] < mse[ADAPTED]:
-            facts.insert(1, "The seasonal-naive control has a lower error than the adapted forecast.")
-        return facts
 
     def _content(self) -> tuple[list[str], list[tuple[str, pd.DataFrame]]]:
-        sections = [("Errors, and the gain in MSE", self.summary), ("Harm per window", self.reliability)]
+        title = f"Errors, and the gain in {self.metric.upper()}"
+        sections = [(title, self.summary), ("Harm per window", self.reliability)]
         if len(self.failures):
             sections.insert(1, ("Weights", self.weights.mean().to_frame("").T))
         return [repr(self.predictor), self.verdict, *self.facts()], sections
@@ -154,22 +214,18 @@ class BacktestScores:
     def _repr_html_(self) -> str:
         return as_html(*self._content())
 
-    def _table(self, grouping: str, index: pd.Index) -> pd.DataFrame:
-        runs = {name: metrics(getattr(board, grouping), index) for name, board in self._boards.items()}
-        table = pd.concat(runs, axis=1)
-        table.insert(0, "gain", percent_gain(runs[ADAPTED]["mse"], runs[BASE]["mse"]))
+    def _table(self, sums: Callable[[Scoreboard], np.ndarray], index: pd.Index) -> pd.DataFrame:
+        table = pd.concat({name: metrics(sums(board), index) for name, board in self._boards.items()}, axis=1)
+        loss = self.losses_in(table)
+        table.insert(0, "gain", percent_gain(loss[ADAPTED], loss[BASE]))
         return table
 
-    def _interval(self, name: str) -> np.ndarray:
-        """A circular block bootstrap over cutoffs. Series are drawn together, because they err together."""
-        errors = self.by_cutoff[[name, BASE]].to_numpy()
-        count = len(errors)
-        length = max(2 * self._overlap - 1, round(count ** (1 / 3)))
-        same_windows = (self._boards[name].by_window[:, 0] == self._boards[BASE].by_window[:, 0]).all()
-        if name == BASE or not same_windows or count < FEWEST_BLOCKS * length:
-            return np.full(2, np.nan)
-        totals = np.vstack([np.zeros(2), errors, errors[:length]]).cumsum(0)
-        blocks = totals[length : length + count] - totals[:count]
-        drawn = blocks[np.random.default_rng(0).integers(count, size=(RESAMPLES, count // length))].sum(1)
-        with np.errstate(all="ignore"):
-            return np.quantile(percent_gain(*drawn.T), [0.025, 0.975])
+    def _interval(self, name: str, metric: str) -> np.ndarray:
+        own = self._boards[name]
+        base = self._boards[BASE]
+        if name == BASE or (own.by_window[:, 0] != base.by_window[:, 0]).any():
+            return NO_INTERVAL
+        units = Units(in_blocks(own.by_cutoff, self._overlap), in_blocks(base.by_cutoff, self._overlap))
+        if len(units) < FEWEST_UNITS:
+            units = Units(own.by_series, base.by_series, self._correlation)
+        return units.interval(metric)

@@ -13,6 +13,7 @@ from ..data.panel import SeriesKey
 from ..state import State, form_of
 from ..stream.stream import Stream
 from .folder import StateError
+from .levels import at_levels
 from .lineage import Lineage
 from .migrations import Arrays, by_component, migrate, saved_experts, version_of, with_sources
 from .plain import as_text, from_plain, is_same, to_plain
@@ -21,6 +22,8 @@ HISTORY = ("index", "store", "history", "covariate", "expiry")
 """The kinds of component that depend on neither the base nor the adapters."""
 OWNED = ("adapter", "schedule", "pending")
 """The kinds of component that an expert has."""
+ADDED = ("dependence",)
+"""The components that earlier states lack. They start afresh."""
 BY_BASE = ("metrics", "pending:metrics", "standings", "pending:standings")
 """The components that have columns for each base, besides the guard's."""
 
@@ -41,6 +44,7 @@ def snapshot(stream: Stream) -> tuple[Arrays, dict[str, Any]]:
         components[f"adapter:{expert.name}"] = {"version": expert.adapter.version, "began_as": reshaped}
     return arrays, _identity(stream) | {
         "adapter": to_plain(stream.settings.adapters),
+        "quantile_levels": list(stream.task.levels),
         "presets": list(stream.settings.presets),
         "channels": stream.bases.first.channels,
         "bases": list(stream.bases.several),
@@ -75,6 +79,8 @@ def restore(
             made, given = (Grid(*side) if name == "frequency" else side for side in (made, given))
             raise StateError(f"The state was made with {name} = {made}, but this predictor has {given}.")
     saved = {name: Arrays() for name in header["components"]} | by_component(arrays)
+    if lineage.keeps_any:
+        saved = at_levels(saved, tuple(header["quantile_levels"]), stream.task.levels)
     stream.store.index.set_keys([key and SeriesKey(from_plain(key[0]), key[1]) for key in header["series"]])
     stream.store.zone = header["zone"]
     for name, component in stream.components.items():
@@ -112,7 +118,11 @@ def _restore_learned(
     for name, component in stream.components.items():
         kind, _, owner = name.partition(":")
         is_owned = kind in OWNED and owner in was_called
-        if kind in HISTORY or (is_owned and was_called[owner] is None):
+        if (
+            kind in HISTORY
+            or (is_owned and was_called[owner] is None)
+            or (name in ADDED and name not in saved)
+        ):
             continue
         if name in BY_BASE and not lineage.is_unchanged:
             _rearrange(stream, name, saved, header, lineage)
@@ -223,10 +233,10 @@ def _identity(stream: Stream) -> dict[str, Any]:
     """What a predictor must share with the one whose state it takes."""
     task = stream.task
     return {
-        "prediction_length": task.horizon,
+        "prediction_length": task.prediction_length,
+        "lead_time": task.lead_time,
         "frequency": [stream.store.grid.unit, stream.store.grid.size],
         "context_length": task.context_length,
         "season_length": task.season,
         "history_length": stream.settings.history_length,
-        "quantile_levels": list(task.levels),
     }

@@ -14,6 +14,7 @@ from ..adapters import Adapter
 from ..arrays import NEVER, triangle
 from ..combine import trust
 from ..combine.guard import WIDTH_SOURCES
+from ..combine.record import Blocks
 from ..stream.experts import expert_names
 from .folder import StateError
 from .plain import kind_of
@@ -46,10 +47,17 @@ def _more_statuses(arrays: Arrays) -> Arrays:
     return arrays | {"counts": counts, "total counts": np.pad(arrays["total counts"], (0, 2))}
 
 
+def _more_terms(arrays: Arrays) -> Arrays:
+    """Version 3 of the metrics also sums what ``sql`` and ``bias`` need. The bias starts afresh."""
+    sums = arrays["sums"]
+    pinball = sums[..., 3:4]
+    return arrays | {"sums": np.concatenate([sums, pinball, 0 * pinball, 0 * pinball], -1)}
+
+
 MIGRATIONS: dict[str, list[Callable[[Arrays], Arrays]]] = {
     "history": [_rows_to_cells],
     "covariate": [_rows_to_cells],
-    "metrics": [_more_statuses],
+    "metrics": [_more_statuses, _more_terms],
     "scales": [dict],  # version 2 has the regime, which is found when the series is next measured
 }
 """By the kind of component: the steps from version 1 on."""
@@ -121,7 +129,7 @@ def upgrade_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def upgrade(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> tuple[Arrays, dict[str, Any]]:
     """A snapshot of any format as one with named components. Format 1 named its arrays by position."""
     if "components" in header:
-        return dict(arrays), dict(header)
+        return dict(arrays), {"lead_time": 0, **header}
     try:
         parts = _format_1_components(by_component(arrays), header)
     except KeyError as error:
@@ -132,7 +140,7 @@ def upgrade(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> tupl
             components[f"adapter:{name}"]["began_as"] = dict.fromkeys(parts[f"adapter:{name}"])
     presets = [name for name in upgrade_arguments(header)["adapter"] if isinstance(name, str)]
     flat = {f"{part}/{name}": array for part, own in parts.items() for name, array in own.items()}
-    return flat, {**header, "components": components, "presets": presets}
+    return flat, {**header, "lead_time": 0, "components": components, "presets": presets}
 
 
 def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> dict[str, Arrays]:
@@ -196,7 +204,7 @@ def _format_1_components(old: dict[str, Arrays], header: Mapping[str, Any]) -> d
 
 def _full_trust(started: np.ndarray) -> Arrays:
     """Format 1 issued its corrections in full, and its series are no newcomers."""
-    record = trust.Trust(1, torch.device("cpu")).record
+    record = trust.Trust(Blocks(1, 0, torch.device("cpu"))).record
     record.grow(len(started))
     record["sums"][started, ..., trust.WINDOWS] = trust.PROBATION
     record["fit"].fill_(1)

@@ -202,7 +202,8 @@ class CutoffQueue:
 
     def _first_part(self, windows: Windows) -> Windows:
         reads_group = any(expert.adapter.reads_group for expert in self.stream.experts)
-        label = windows.group if reads_group else self.bases.window_numbers(windows)
+        needs_group = reads_group or self.stream.reconciler is not None
+        label = windows.group if needs_group else self.bases.window_numbers(windows)
         part = batches(label, self.most_rows)[0]
         if part.stop == len(windows) and self.position + part.stop < self.stored:  # a group runs on
             return self._first_part(self.windows(slice(self.position, self.stored)))

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..adapters import Adapter, Proposal, Windows
-from ..adapters.windows import AnyWindows
 from ..arrays import NEVER, take_rows
 from ..combine.chain import FrozenForecast
 from ..combine.lineup import Lineup
@@ -105,7 +104,7 @@ class Expert:
         elif adapter.learns_from_errors:
             self.pending = learners_pending(store, **kept)
 
-    def own(self, windows: AnyWindows) -> AnyWindows:
+    def own[W: Windows](self, windows: W) -> W:
         """The windows with this expert's task."""
         return replace(windows, task=self.task) if self.task.warms_up else windows
 

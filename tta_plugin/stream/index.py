@@ -77,9 +77,10 @@ class SeriesIndex(State):
         self.keys = by_slot
         self._slots = self._slots | dict(zip(keys, slots.tolist(), strict=True))
         self.grow(len(by_slot))
-        self["phase"][slots] = self["phase"].new_tensor(phases)
-        self["hash"][slots] = self["hash"].new_tensor([zlib.crc32(repr(tuple(key)).encode()) for key in keys])
-        self["multivariate"][slots] = self["started"].new_tensor([key.channel is not None for key in keys])
+        rows = torch.from_numpy(slots)
+        self["phase"][rows] = self["phase"].new_tensor(phases)
+        self["hash"][rows] = self["hash"].new_tensor([zlib.crc32(repr(tuple(key)).encode()) for key in keys])
+        self["multivariate"][rows] = self["started"].new_tensor([key.channel is not None for key in keys])
         self._seat(slots[order].tolist())
         return slots
 

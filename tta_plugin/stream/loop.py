@@ -32,18 +32,23 @@ def run(stream: Stream, cutoffs: CutoffQueue, live: bool) -> Answers:
         # 5. Guard: weigh the proposals against the base by their record.
         correction = stream.combiner.weigh(frozen, proposals)
 
-        # 6. Calibrate, hold back what has lately lost, return to raw units, and bound.
+        # 6. Calibrate, hold back what has lately lost, return to raw units, bound, and reconcile.
         for step in stream.chain:
             correction = step(frozen, correction)
 
         # 7. Record the forecast, to be scored and learned from when its actuals arrive.
         adapted = AdaptedForecast.of(frozen, correction)
         stream.record(frozen.windows, batches, correction.notes, adapted, live)
-        yield positions, adapted
+        yield positions, adapted.after(stream.task.lead_time)
 
 
-def forecast(stream: Stream, panel: Panel, bases: Bases | None = None, samples: bool = False) -> Answers:
-    """Answer the panel's requests, with frozen forecasts from ``bases``: by default, the stream's own."""
+def forecast(
+    stream: Stream, panel: Panel, bases: Bases | None = None, samples: bool = False, afresh: bool = False
+) -> Answers:
+    """Answer the panel's requests, with frozen forecasts from ``bases``: by default, the stream's own.
+
+    A repeated request gets the answer that it got before, unless ``afresh``.
+    """
     bases = bases or stream.bases
     cutoffs = CutoffQueue(stream, panel, bases)
     while cutoffs:
@@ -53,8 +58,9 @@ def forecast(stream: Stream, panel: Panel, bases: Bases | None = None, samples: 
             replay(stream, warmup.replay, warmup.bases)
             stream.hasten(cutoffs.step)
         if len(repeated := cutoffs.repeated()):
-            if cached := _cached(stream, cutoffs, bases, samples):
-                yield cutoffs.skip(), cached
+            cutoffs.reveal()
+            if not afresh and (cached := _cached(stream, cutoffs, bases, samples)):
+                yield cutoffs.skip(), cached.after(stream.task.lead_time)
                 continue
             stream.withdraw(repeated, cutoffs.step)
         yield from run(stream, cutoffs, live=True)
@@ -83,11 +89,10 @@ def fit(stream: Stream, panel: Panel, step: int | None) -> None:
 
 def _cached(stream: Stream, cutoffs: CutoffQueue, bases: Bases, samples: bool) -> AdaptedForecast | None:
     """The next moment's forecasts, if all were issued already from the same input."""
-    cutoffs.reveal()
     windows = cutoffs.windows(cutoffs.moment)
     if not stream.cache.holds(windows):
         return None
-    cached = stream.cache.recall(windows.slot)
+    cached = stream.cache.recall(windows)
     if bases is stream.bases and not samples:
         return cached
     if bases is not stream.bases and bases.several:  # the cache knows only what the first one gave

@@ -38,7 +38,7 @@ class RememberedForecasts(PendingForecasts):
         rows = self._with_peers(table, begun, torch.ones_like(begun))
         actual = self._actuals(table, rows)
         leads = ((known - table["cutoff"]) * table["usable"])[rows]
-        revealed = (torch.arange(self.horizon, device=rows.device) < leads[:, None]) & ~actual.isnan()
+        revealed = self._passed(leads) & ~actual.isnan()
         matured = any_in_row(revealed) & (leads >= self.horizon)
         news = {"revealed": revealed, "fresh": revealed, "matured": matured, "due": matured}
         return self._as_feedback(table, rows, actual, latest=torch.zeros_like(matured), **news)

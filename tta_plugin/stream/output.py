@@ -1,7 +1,7 @@
 """The loop's output, and the cache that answers retries."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -11,12 +11,9 @@ from torch import Tensor
 from ..adapters import Task, Windows
 from ..arrays import NEVER, VALUES_PER_BATCH
 from ..backbones import Forecast
-from ..combine.chain import Correction, FrozenForecast, Status, move_samples, quantiles_of
+from ..combine.chain import Correction, FrozenForecast, Status, quantiles_of
 from ..combine.lineup import Lineup
-from ..config import Settings
 from ..state import State
-
-LABELS = np.array([status.label for status in Status], object)
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,9 @@ class AdaptedForecast:
     base_samples: Tensor | None = None
     lineup: Lineup | None = None
     """If there are several bases: all their forecasts. The ``base`` columns are then the first one's."""
+    windows: Windows | None = None
+    origin: tuple[FrozenForecast, Correction] | None = None
+    """What it was made from, unless it comes from the cache."""
 
     @classmethod
     def of(cls, frozen: FrozenForecast, final: Correction) -> "AdaptedForecast":
@@ -48,7 +48,18 @@ class AdaptedForecast:
             status = status.masked_fill(uncorrected & (lineup.leader > 0), Status.ADAPTED)
         quantiles = final.quantiles.expand(-1, -1, len(levels))
         base_quantiles = quantiles_of(base).expand(-1, -1, len(levels))
-        return cls(final.mean, quantiles, base.mean, base_quantiles, status, shares, base.samples, lineup)
+        columns = (final.mean, quantiles, base.mean, base_quantiles, status, shares, base.samples)
+        return cls(*columns, lineup, frozen.windows, (frozen, final))
+
+    def after(self, lead_time: int) -> "AdaptedForecast":
+        """Without the leads of the lead time."""
+        if not lead_time:
+            return self
+        names = ("mean", "quantiles", "base_mean", "base_quantiles", "base_samples")
+        columns = {
+            name: column[:, lead_time:] for name in names if (column := getattr(self, name)) is not None
+        }
+        return replace(self, **columns, lineup=self.lineup and self.lineup.after(lead_time))
 
     @classmethod
     def join(cls, parts: Sequence["AdaptedForecast"]) -> "AdaptedForecast":
@@ -64,7 +75,7 @@ class AdaptedForecast:
         lineups = [part.lineup for part in parts if part.lineup is not None]
         lineup = Lineup.join(lineups) if lineups else None
         columns = {name: joined(name) for name in ForecastCache.columns + ("shares",) * has_shares}
-        return cls(**columns, lineup=lineup)
+        return cls(**columns, lineup=lineup, windows=None, origin=None)
 
 
 def with_leader(shares: Tensor, column: Tensor) -> Tensor:
@@ -114,8 +125,9 @@ class ForecastCache(State):
         pairs = (("base_mean", base.mean), ("base_quantiles", quantiles))
         return all(self.peek(name)[slot].isclose(value, 0, 0, equal_nan=True).all() for name, value in pairs)
 
-    def recall(self, slot: Tensor) -> AdaptedForecast:
-        return AdaptedForecast(**{name: self.peek(name)[slot] for name in self.columns}, lineup=None)
+    def recall(self, windows: Windows) -> AdaptedForecast:
+        columns = {name: self.peek(name)[windows.slot] for name in self.columns}
+        return AdaptedForecast(**columns, lineup=None, windows=windows, origin=None)
 
     def _shown(self, windows: Windows) -> Tensor:
         return windows.context_length.clamp(max=self.longest_context)
@@ -134,26 +146,3 @@ def in_large_parts(answers: Answers) -> Answers:
             yield np.concatenate(rows), AdaptedForecast.join(parts)
             waiting = []
             values = 0
-
-
-def collect(
-    answers: Answers, requests: int, settings: Settings, samples: bool = False
-) -> dict[str, np.ndarray]:
-    """NumPy arrays with a row per request, at the levels that the user asked for."""
-    levels = [settings.levels.index(level) for level in settings.quantile_levels]
-    columns: dict[str, np.ndarray] = {}
-    for rows, forecast in answers:
-        found = {"mean": forecast.mean, "quantiles": forecast.quantiles[..., levels]}
-        found |= {"base_mean": forecast.base_mean, "status": forecast.status}
-        if samples:
-            if forecast.base_samples is None:
-                raise ValueError("output='samples' needs a base that draws samples; this one does not.")
-            found["samples"] = move_samples(
-                forecast.base_samples, forecast.base_quantiles, forecast.quantiles, settings.levels
-            )
-        for name, column in found.items():
-            array = column.cpu().numpy()
-            if name not in columns:
-                columns[name] = np.empty((requests, *array.shape[1:]), array.dtype)
-            columns[name][rows] = array
-    return columns | {"status": LABELS[columns["status"]]}

@@ -139,7 +139,7 @@ class PendingForecasts(State):
         rows = self._with_peers(table, wanted, readable & ~table["overdue"])
         actual = self._actuals(table, rows)
         lead = torch.arange(self.horizon, device=rows.device)
-        passed = lead < (leads * table["usable"])[rows, None]
+        passed = self._passed((leads * table["usable"])[rows])
         unseen = passed & (lead >= seen[rows, None])
         revealed = passed & ~actual.isnan()
         news = {"actual": actual, "revealed": revealed, "due": due[rows], "advanced": (leads > seen)[rows]}
@@ -173,6 +173,11 @@ class PendingForecasts(State):
             batch=batch,
             foreseen=table["foreseen"][rows] if "foreseen" in table else None,
         )
+
+    def _passed(self, leads: Tensor) -> Tensor:
+        """``(rows, horizon)``: each row's first so many leads, without those of the lead time."""
+        lead = torch.arange(self.horizon, device=leads.device)
+        return (lead < leads[:, None]) & (lead >= self.store.task.lead_time)
 
     def _readable(self, table: Table, known: Tensor) -> Tensor:
         """Whether the store still holds each window's context."""

@@ -55,7 +55,6 @@ class Runner:
         self.channels = channels
         # Apple's GPUs have no float64, so only CUDA hosts the adapters.
         self.device = backbone.device if backbone.device.type == "cuda" else torch.device("cpu")
-        backbone.require_horizon(horizon)
         native = backbone.levels
         beyond = [level for level in levels if native and not native[0] <= level <= native[-1]]
         if set(beyond) - set(DECILES):
@@ -202,6 +201,7 @@ class Runner:
             BaseCatalog(cast(SeriesStore, store), self.backbone),
             windows.slot,
             oldest,
+            task.lead_time,
         )
 
     def _split(self, contexts: Contexts) -> list[Contexts]:

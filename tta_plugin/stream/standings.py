@@ -139,7 +139,7 @@ class Standings(State):
         """``(slots, blocks + 1, bases)`` about their mean over the bases, and the windows behind them."""
         windows = self.peek("windows")[..., None]
         errors = self.peek("errors") / windows.clamp(min=1e-6)
-        shares = (self.blocks.lengths / self.blocks.ends[-1])[:, None]
+        shares = (self.blocks.lengths / self.blocks.prediction_length)[:, None]
         errors, windows = (
             torch.cat([part, (part * shares).sum(1, keepdim=True)], 1) for part in (errors, windows)
         )

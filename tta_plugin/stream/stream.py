@@ -12,9 +12,12 @@ from ..arrays import NEVER
 from ..backbones import Forecast
 from ..combine.chain import FrozenForecast, as_given, normalise
 from ..combine.combiner import Combiner, after_the_guard
+from ..combine.reconciliation import Reconciler
+from ..combine.record import Blocks
 from ..config import Settings
 from ..data.covariates import MASK, Covariates
 from ..data.grid import Grid
+from ..data.hierarchy import Hierarchy
 from ..data.panel import Panel, Requests
 from ..scores import Scorer
 from ..state import State
@@ -39,6 +42,7 @@ class Stream:
         season: int,
         covariates: Covariates,
         warms_up: bool,
+        lead_time: int,
     ) -> None:
         base = bases.first
         horizon = base.horizon
@@ -57,6 +61,7 @@ class Stream:
             covariates.static,
             covariates.categorical,
             grid.week,
+            lead_time=lead_time,
         )
         self.store = SeriesStore(task, settings, grid, covariates, bases.longest_context, base.device)
         names = expert_names([type(adapter).__name__ for adapter in settings.adapters])
@@ -65,15 +70,20 @@ class Stream:
             for pair in zip(names, settings.adapters, strict=True)
         ]
         adapters = dict(zip(names, settings.adapters, strict=True))
+        blocks = Blocks(horizon, lead_time, base.device)
         self.combiner = Combiner(
-            horizon, task.levels, adapters, bases.several, settings.guard, settings.calibrate, base.device
+            blocks, task.levels, adapters, bases.several, settings.guard, settings.calibrate
         )
         self.adapts = bool(self.combiner.experts)
         """False for one base with no adapter, whose forecasts pass as they are."""
         self.standings = None
         if bases.several:
-            self.standings = Standings(self.store, self.combiner.blocks, len(bases.several), settings.guard)
+            self.standings = Standings(self.store, blocks, len(bases.several), settings.guard)
         self.chain = after_the_guard(self.combiner, settings)
+        self.reconciler = None
+        if settings.hierarchy:
+            self.reconciler = Reconciler(Hierarchy(settings.hierarchy), self.combiner, settings)
+            self.chain.append(self.reconciler)
         self.unreviewed = learners_pending(self.store, **self.combiner.noted_rows())
         self.review = Schedule(horizon)
         self.review_period = max(4, min(horizon, 12), horizon // 4)

@@ -4,11 +4,14 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import NEVER, first_true
 from ..config import LARGEST_STATE_GB, MOST_SERIES, require_count
 from ..data.grid import zone_name
-from ..data.panel import Panel
+from ..data.hierarchy import Hierarchy
+from ..data.panel import Panel, Requests, SeriesKey
+from ..data.tables import some
 from .buffer import SLACK
 from .catalog import BaseCatalog
 from .store import SeriesStore
@@ -17,6 +20,9 @@ from .stream import Stream
 LONE_LEAP = (27, 24)
 COMMON_LEAP = (330, 3)
 """In days and in steps: how far a few last rows may leap ahead if most series stay behind, and if not."""
+CHECKED_STEPS = 24
+ROUNDING = 0.02
+"""A total must be the sum of its members, within this share, in most of so many steps."""
 
 
 def check_rows(stream: Stream, panel: Panel, zone: Any) -> None:
@@ -57,6 +63,8 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool, optional: t
             f"{behind[request]} steps before its latest value, which this predictor has already seen. "
             "Call reset() or use a new predictor to go back in time, or update() to revise past values."
         )
+    if stream.reconciler is not None:
+        _check_hierarchy(stream.reconciler.hierarchy, store, panel)
     runners = stream.bases.runners.values() if needs_future else ()
     read = tuple(name for each in runners for name in BaseCatalog(store, each.backbone).covariates.future)
     if needs_future and any(expert.adapter.reads_covariates for expert in stream.experts):
@@ -69,6 +77,60 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool, optional: t
             if name not in optional:
                 raise ValueError(f"The predictor needs {lack}: pass it in future_df.")
             warnings.warn(f"The adapters do less without {lack}: pass it in future_df.", stacklevel=3)
+
+
+def _check_hierarchy(hierarchy: Hierarchy, store: SeriesStore, panel: Panel) -> None:
+    places = hierarchy.places(panel.keys)
+    if (places < 0).all() and (hierarchy.places([key for key in store.index.keys if key]) < 0).all():
+        raise ValueError(
+            f"The hierarchy names {some(hierarchy.ids)}, "
+            f"but the series are {some([key.id for key in panel.keys])}."
+        )
+    asked = panel.requests[places[panel.requests.series] >= 0]
+    if len(asked):
+        _check_members(hierarchy, places, asked)
+        _check_sums(hierarchy, places, store, panel, int(asked.cutoff.min()))
+
+
+def _check_members(hierarchy: Hierarchy, places: np.ndarray, asked: Requests) -> None:
+    """Warn of a total that is forecast without all its members."""
+    moment = np.unique(asked.cutoff, return_inverse=True)[1]
+    present = sparse.csr_array(
+        (np.ones(len(asked)), (places[asked.series], moment)), (len(hierarchy.ids), moment.max() + 1)
+    )
+    totals = present[: hierarchy.totals]
+    members = totals * (hierarchy.sums @ present[hierarchy.totals :])
+    if (total := first_true(members.sum(1) < totals.sum(1) * hierarchy.sums.sum(1))) is not None:
+        warnings.warn(
+            f"The total {hierarchy.ids[total]!r} is forecast without some of its members, "
+            f"which are absent or "
+            "end at another time. The others need not add up to it.",
+            stacklevel=5,
+        )
+
+
+def _check_sums(
+    hierarchy: Hierarchy, places: np.ndarray, store: SeriesStore, panel: Panel, cutoff: int
+) -> None:
+    """Refuse a new total that was not the sum of its members in the last steps up to the cutoff."""
+    age = cutoff - panel.step
+    rows = np.flatnonzero((age >= 0) & (age < CHECKED_STEPS) & (places[panel.series] >= 0))
+    values = np.full((len(hierarchy.ids), CHECKED_STEPS), np.nan)
+    values[places[panel.series[rows]], age[rows]] = panel.value[rows]
+    sums = hierarchy.sums @ values[hierarchy.totals :]
+    sizes = hierarchy.sums @ np.abs(values[hierarchy.totals :])
+    misses = np.abs(values[: hierarchy.totals] - sums)
+    compared = (~np.isnan(misses)).sum(1)
+    unlike = (compared >= 3) & (2 * (misses > ROUNDING * sizes).sum(1) > compared)
+    keys = [SeriesKey(id) for id in hierarchy.ids[: hierarchy.totals]]
+    is_new = store.by_key(store.index.peek("started"), keys, False) == 0
+    if (total := first_true(unlike & is_new)) is not None:
+        step = np.nanargmax(misses[total])
+        raise ValueError(
+            f"The total {hierarchy.ids[total]!r} is not the sum of its members: "
+            f"it has {values[total, step]:.6g} "
+            f"where they add up to {sums[total, step]:.6g}. Is a member missing from the hierarchy?"
+        )
 
 
 def _covariate_ends(store: SeriesStore, panel: Panel, name: str) -> np.ndarray:

@@ -75,16 +75,20 @@ def draw_examples(
     series: Windows, held: Tensor, rows: int, covariate_scales: Tensor, generator: torch.Generator
 ) -> Examples:
     """About this many, from each series' last ``held`` cutoffs, among which recent ones are favoured."""
-    horizon = series.task.horizon
-    values_per_window = 2 * series.task.cycle * series.task.season
-    count = min(-(-rows // min(LEADS_PER_WINDOW, horizon)), 1 + MOST_VALUES // values_per_window)
+    task = series.task
+    horizon = task.horizon
+    values_per_window = 2 * task.cycle * task.season
+    count = min(
+        -(-rows // min(LEADS_PER_WINDOW, task.prediction_length)), 1 + MOST_VALUES // values_per_window
+    )
     lead_count = max(LEADS_PER_WINDOW, rows // count)
     draws = torch.rand(2, count, generator=generator, dtype=torch.float64).to(held.device)
     owners = torch.searchsorted(held.cumsum(0), (draws[0] * held.sum()).long(), right=True)
     backs = 1 + (draws[1] ** RECENCY * held[owners]).long()
     parts = []
     for owner, back in zip(owners.split(WINDOWS_PER_BATCH), backs.split(WINDOWS_PER_BATCH), strict=True):
-        leads = torch.randperm(horizon, generator=generator)[:lead_count].sort().values.to(held.device)
+        leads = torch.randperm(task.prediction_length, generator=generator)[:lead_count]
+        leads = task.lead_time + leads.sort().values.to(held.device)
         windows = series[owner].earlier(back)
         problem = problem_of(windows, seasonal_features(windows, leads), leads, covariate_scales)
         # The leads that have passed: the last column of ``past`` lies ``ahead`` steps after the cutoff.

@@ -128,7 +128,7 @@ class Network(Adapter):
         series = series[held > 0]
         held = held[held > 0]
         growth = _growth(state["studied"], series, held)
-        available = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.horizon)
+        available = int(held.sum()) * min(LEADS_PER_WINDOW, series.task.prediction_length)
         whole = max(1, min(self.steps, available // ROWS_PER_STEP))  # at most one pass over all examples
         renewal = RENEWAL if state["steps_taken"] < SETTLED * self.steps else SETTLED_RENEWAL
         steps = int(min(1.0, renewal * growth) * whole)
