@@ -39,7 +39,7 @@ def neuralforecast(name: str, **settings: Any) -> Cases:
 
     for job in (Job(10, 2000, 50, 1), Job(300, 1000, 10, 24)):
         model = getattr(models, name)(
-            h=job.horizon, input_size=job.context_length, max_steps=1, **settings | QUIET
+            h=job.horizon, input_size=job.context_length, max_steps=1, num_lr_decays=1, **settings | QUIET
         )
         forecaster, whole = NeuralForecast([model], freq="h"), job.rows()
         forecaster.fit(job.rows(0, job.history))

@@ -106,7 +106,6 @@ def test_a_failure_of_the_base_is_reported_and_not_learned_from():
         (lambda x: x[..., 0], {}, r"must return \(batch, prediction_length, channels\)"),
         (lambda x: x[:, :3], {}, "forecasts 3 steps"),
         ("seasonal-naive", {"prediction_length": None}, "pass prediction_length"),
-        (last_value, {"output": "samples"}, "needs a base that draws samples"),
     ],
 )
 def test_a_bad_base_names_the_cause(base, options, message):

@@ -18,7 +18,7 @@ def test_metrics_equal_those_of_gluonts():
     result = backtest(predictor(), frame(values), n_windows=12, step=5)
     levels = np.arange(1, 10) / 10
     wanted = [metrics.MSE(), metrics.MAE(), metrics.MASE(), metrics.MeanWeightedSumQuantileLoss(levels)]
-    assert list(result.metrics) == ["mse", "mae", "mase", "wql", "coverage"]
+    assert list(result.metrics) == ["mse", "mae", "mase", "wql", "coverage", "wape", "bias", "sql"]
     for row, adapter in {"base": "none", "adapted": "ridge"}.items():
         test_data = rolling(entries(values), windows=12, distance=5)
         expected = evaluate_model(predictor(adapter), test_data=test_data, metrics=wanted)

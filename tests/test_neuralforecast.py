@@ -26,6 +26,7 @@ COVARIATES = with_covariates(DATA)
 STATIC = pd.DataFrame({"unique_id": ["s0", "s1", "s2"], "size": [1.0, 5.0, 2.0]})
 TRAINING = {
     "max_steps": 1,
+    "num_lr_decays": 1,  # NeuralForecast 3.3.0 cannot train without one on torch 2.16
     "windows_batch_size": 8,
     "accelerator": "cpu",
     "logger": False,

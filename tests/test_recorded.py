@@ -26,7 +26,9 @@ def test_conformance():
         columns = {"mean": "SeasonalNaive", "0.1": "SeasonalNaive-lo-80", "0.9": "SeasonalNaive-hi-80"}
         return {ours: table[theirs].to_numpy().reshape(-1, 8) for ours, theirs in columns.items()}
 
-    check_backbone(RECORDS, reference, DF, model="SeasonalNaive")
+    check_backbone(
+        RECORDS, reference, DF, cases=(), model="SeasonalNaive"
+    )  # records cannot follow other data
     equals_its_library(BackboneTrial(pl.from_pandas(RECORDS), reference, DF, {"model": "SeasonalNaive"}))
 
 

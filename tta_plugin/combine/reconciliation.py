@@ -68,7 +68,7 @@ class Reconciler:
     def _projected(self, table: np.ndarray, place: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Of the ``table``'s rows, those at ``place`` hold forecasts."""
         weights = np.full(len(table), UNKNOWN)
-        weights[place] = (variance / (np.nan_to_num(variance).max() or 1)).clip(1e-12)
+        weights[place] = (variance / (np.nan_to_num(variance, posinf=0).max() or 1)).clip(1e-12, UNKNOWN)
         weights[np.isnan(weights)] = UNTRUSTED
         spread = sparse.diags_array(weights) @ self.constraints.T
         gram = self.constraints @ spread
@@ -77,8 +77,8 @@ class Reconciler:
 
     def variance(self, windows: Windows, mean: Tensor, status: Tensor) -> Tensor:
         """``(rows,)``: of each series' errors. With no guard, it is taken to grow with the members."""
+        places = self.hierarchy.places(windows.store.keys(windows.slot))
         if not self.combiner.learns:
-            places = self.hierarchy.places(windows.store.keys(windows.slot))
             members = np.append(self.hierarchy.sums.sum(1), 1)
             return mean.new_tensor(members[np.where(places < self.hierarchy.totals, places, -1)])
         # The mean squared distance between the forecast and the latest values stands in for a record.
@@ -89,4 +89,9 @@ class Reconciler:
         centre = latest.nanmean(1, keepdim=True)
         distance = (latest - centre).square().nanmean(1) + (mean - centre).square().mean(1)
         on_record = self.combiner.error_variance(windows).fmin(LARGEST_ERROR * distance)
-        return on_record.where((status != Status.BREAK) & (windows.scale > 0), distance)
+        broken = status == Status.BREAK
+        is_total = torch.as_tensor(places < self.hierarchy.totals, device=mean.device)
+        variance = on_record.where(~broken & (windows.scale > 0), distance)
+        return variance.masked_fill(
+            broken & is_total, torch.inf
+        )  # a total that has broken follows its members

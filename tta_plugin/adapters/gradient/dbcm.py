@@ -20,7 +20,7 @@ BIASES = ("channel", "time-channel", "time", "scalar", "none")
 GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
-    "relu": lambda x: x.clamp(min=0),  # unlike torch.relu, it has a gradient at its start, zero
+    "relu": lambda x: x * (x >= 0),  # unlike torch.relu, it has a gradient at its start, zero
     "silu": torch.nn.functional.silu,
 }
 
