@@ -1,9 +1,10 @@
 import io
-import os
 import re
 import subprocess
 import sys
+from base64 import b64decode
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ import pytest
 
 from tta_plugin import TTAPredictor
 from tta_plugin.cli import main
-from tta_plugin.data.files import Spelling, read_file
-from tta_plugin.data.frames import Columns
+from tta_plugin.data.columns import Columns
+from tta_plugin.io.files import read_file
 
 from .helpers import frame, waves, with_covariates
 
@@ -25,10 +26,17 @@ def dated(form):
     return DF.assign(ds=DF["ds"].dt.strftime(form)).to_csv(index=False)
 
 
-def read(tmp_path, content, **spelling):
+def read(tmp_path, content, encoding="utf-8-sig", decimal=None, **arguments):
+    """The file's ids, times and values as the predictor gets them."""
     path = tmp_path / "data.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_file(path, Columns(), Spelling(**spelling))[0]
+    model = TTAPredictor("seasonal-naive", **arguments)
+    found = model.read(read_file(path, Columns(), encoding, decimal))
+    panel = found.panel
+    times = found.grid.stamps(panel.step, panel.phase[panel.series], found.layout.zone)
+    return pd.DataFrame(
+        {"unique_id": np.array(found.ids, object)[panel.series], "ds": times, "y": panel.value}
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,8 +57,7 @@ def read(tmp_path, content, **spelling):
     ids=lambda content: repr(content[:45]),
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
-    found = read(tmp_path, content)
-    pd.testing.assert_frame_equal(found.set_axis(DF.columns, axis=1).reset_index(drop=True), DF)
+    pd.testing.assert_frame_equal(read(tmp_path, content), DF)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +93,7 @@ def test_options_settle_an_ambiguous_file(tmp_path):
     content = "ds;y\n01/02/2024;1,234\n01/03/2024;2,500\n"
     found = read(tmp_path, content, decimal=",", date_format="%d/%m/%Y", timezone="Europe/Berlin")
     assert found["y"].tolist() == [1.234, 2.5]
-    assert read(tmp_path, "ds,y\n45292.25,1\n", date_format="excel")["ds"][2] == pd.Timestamp(
+    assert read(tmp_path, "ds,y\n45292.25,1\n", date_format="excel", freq="h")["ds"][0] == pd.Timestamp(
         "2024-01-01 06:00"
     )
     assert found["ds"].astype(str).tolist() == ["2024-02-01 00:00:00+01:00", "2024-03-01 00:00:00+01:00"]
@@ -156,8 +163,9 @@ def test_an_error_is_one_line_and_a_status(tmp_path, monkeypatch, capsys, argume
 
 
 def test_help_loads_neither_torch_nor_pandas():
-    script = "import sys, tta_plugin.cli as cli; cli._parser()[0].format_help(); print(sorted(sys.modules))"
+    script = "import sys, tta_plugin.cli as cli; cli.main(['forecast', '--help']); print(sorted(sys.modules))"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "--lead-time" in loaded
     assert not re.search("'(torch|pandas)'", loaded)
 
 
@@ -166,7 +174,67 @@ def test_the_cron_line_of_the_guide_run_twice_at_once(tmp_path):
     command = re.search(r"^5 \* \* \* \* cd \S+ && (.*)$", guide, re.MULTILINE)[1]
     (tmp_path / ".venv").symlink_to(sys.prefix)
     DF[DF["ds"] < "2024-01-05"].to_csv(tmp_path / "latest.csv", index=False)
-    jobs = [subprocess.Popen(command, shell=True, cwd=tmp_path, env=os.environ) for _ in range(2)]
-    assert [job.wait() for job in jobs] == [0, 0]
+    jobs = [subprocess.Popen(command, shell=True, cwd=tmp_path, stderr=subprocess.PIPE) for _ in range(2)]
+    for job in jobs:
+        assert re.fullmatch(rb"2 [a-z ]+\n", job.communicate()[1])  # and no line of another library
+        assert job.returncode == 0
     assert len(pd.read_csv(tmp_path / "forecast.csv")) == 2 * 24
     assert TTAPredictor.load(tmp_path / "state").report().statuses.sum() == 2
+
+
+def test_it_reaches_what_python_has(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    df = pd.concat([DF, DF.groupby("ds", as_index=False)["y"].sum().assign(unique_id="all")])
+    df.to_csv("data.csv", index=False)
+    Path("parents.csv").write_text("id,parent\n007,all\nNA,all\nall,\n")
+    flags = (
+        "--adapter ridge --quantiles 0.05 0.95 --bounds 0 none --lead-time 2 --hierarchy parents.csv --totals"
+    )
+    assert (
+        main(["forecast", "data.csv", *NAIVE, *flags.split(), "--state", "state", "-o", "out.parquet"]) == 0
+    )
+    arguments = {
+        "quantile_levels": [0.05, 0.95],
+        "bounds": (0, None),
+        "hierarchy": {"007": "all", "NA": "all"},
+    }
+    model = TTAPredictor("seasonal-naive", "ridge", prediction_length=4, lead_time=2, **arguments)
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), model.predict_df(df, cumulative=True))
+
+    flags = "--metric wape --compare ridge none --holidays 2024-01-01,2024-01-06 --n-windows 3"
+    assert main(["backtest", "data.csv", *NAIVE, *flags.split()]) == 0
+    assert re.search(r"gain in WAPE\n.*\nbase .*\nadapted .*\nridge .*\nnone ", capsys.readouterr().out)
+
+
+def test_report_and_reset(tmp_path, capsys):
+    model = TTAPredictor("seasonal-naive", "ridge", prediction_length=4)
+    df = frame(waves(3, 340), ids=[1, 2, 3])
+    for end in df["ds"].unique()[-40::4]:
+        model.predict_df(df[df["ds"] <= end])
+    model.save(tmp_path)
+    assert main(["report", str(tmp_path), "--metric", "mae"]) == 0
+    verdict = capsys.readouterr().out.splitlines()[0]
+    assert verdict == model.report("mae").verdict
+    assert verdict.startswith("The gain in the mean absolute error is +")
+
+    assert main(["reset", str(tmp_path), "1", "9"]) == 1
+    assert "Unknown series: ['9']" in capsys.readouterr().err
+    assert main(["reset", str(tmp_path), "1", "3"]) == 0
+    assert TTAPredictor.load(tmp_path).ids == [2]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["", "forecast x.csv", "backtest x.csv --horizon four", "backtest x --hue"]
+)
+def test_a_mistyped_command_is_one_line(arguments, capsys):
+    assert main(arguments.split()) == 2
+    assert re.fullmatch(r"tta-plugin: .*\. See --help\.\n", capsys.readouterr().err)
+
+
+def test_control_characters_in_names_break_no_row_and_no_picture(tmp_path):
+    frame(waves(2, 60), ids=["a\rb", "c\x1b[2J"]).to_parquet(tmp_path / "in.parquet")
+    outputs = ["-o", str(tmp_path / "out.csv"), "--report", str(tmp_path / "page.html")]
+    assert main(["backtest", str(tmp_path / "in.parquet"), *NAIVE, "--adapter", "ridge", *outputs]) == 0
+    assert pd.read_csv(tmp_path / "out.csv")["unique_id"].unique().tolist() == ["a\rb", "c\x1b[2J"]
+    pictures = re.findall(r"base64,([\w+/=]+)", (tmp_path / "page.html").read_text())
+    assert {ElementTree.fromstring(b64decode(each)).tag[-3:] for each in pictures} == {"svg"}

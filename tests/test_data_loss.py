@@ -150,7 +150,7 @@ def test_a_call_that_fails_at_its_very_end_changes_nothing(monkeypatch):
     model.predict_df(frame(waves(9, 100)))
     model.predict_df(DF[DF["ds"] < TIMES[120]])
     state = model.get_state()
-    monkeypatch.setattr("tta_plugin.data.tables.Layout.table", lambda *_: 1 / 0)
+    monkeypatch.setattr("tta_plugin.data.layout.Layout.table", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         model.predict_df(pd.concat([DF.assign(y=DF["y"] + 1), frame(waves(1, 300), ids=["new"])]))
     assert same_state(model.get_state(), state)

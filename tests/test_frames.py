@@ -182,7 +182,7 @@ def test_a_mistyped_year_allocates_no_grid():
     ("df", "message"),
     [
         (DF.drop(columns="y"), "target_column="),
-        (DF.astype({"ds": str}), "pandas.to_datetime"),
+        (DF.assign(ds="soon"), "Row 0 of column 'ds' has 'soon'"),
         (DF.astype({"y": str}), "must hold numbers"),
         (DF.assign(unique_id=None), "'unique_id' is empty in row 0"),
         (pd.concat([DF, DF[:1].assign(y=0)]), "'b' has two different values at 2024-01-01 00:00"),

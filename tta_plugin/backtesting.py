@@ -273,7 +273,7 @@ def _rolling(
     recorded = step is None and stream.bases.recorded(panel, source.grid, first, last) is not None
     step = step or stream.task.prediction_length
     if start is not None:
-        start_step, start_phase = source.grid.locate(source.layout.times(start))
+        start_step, start_phase = source.grid.locate(source.layout.times(start, source.grid))
         earliest = start_step - 1 - stream.task.lead_time + (panel.phase < start_phase)
         last = last if recorded else last - (last - earliest) % step
     elif n_windows is not None and not recorded:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +17,7 @@ from .backbones.protocol import copy_traits
 from .data.covariates import Covariates
 from .data.grid import Grid
 from .data.panel import SeriesKey
+from .notices import warn
 
 try:
     import ray
@@ -60,7 +60,7 @@ class OnRay(Backbone):
                 lack = f"{workers} workers need {needed} {key}s, but the cluster has {found:g}."
                 if ray.get_runtime_context().get_node_id() in _local_clusters:
                     raise ValueError(lack)
-                warnings.warn(f"{lack} Forecasts will wait until it has grown.", stacklevel=2)
+                warn(f"{lack} Forecasts will wait until it has grown.")
         actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **options)(_Replica)
         self._shipped = ray.put(_on_cpu(self.local))  # held, so that a restarted worker finds it
         self.replicas = [actor.remote(self._shipped) for _ in range(workers)]

@@ -1,7 +1,6 @@
 """The facade: a GluonTS predictor, with data-frame methods, around the one loop."""
 
 import os
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,16 +19,19 @@ from .arrays import DECILES
 from .backbones import Backbone
 from .backbones.several import handed_in, name_of, named_bases
 from .config import LONGEST_CONTEXT, LONGEST_HORIZON, Bounds, Settings, require_count
+from .data.absent import Absent
 from .data.calendar import Holidays
+from .data.columns import Columns
 from .data.covariates import MASK, Covariates
-from .data.frames import Columns
 from .data.grid import Grid
 from .data.hierarchy import links_of
 from .data.panel import Panel
 from .data.placing import Duplicates
 from .data.reader import Reader, Source
 from .data.tables import to_pandas
+from .data.times import require_zone
 from .diagnostics import live, retrieval
+from .notices import warn
 from .persistence import checkpoint, folder, migrations, provenance
 from .persistence.lineage import Lineage
 from .persistence.plain import from_plain, is_same, require_known, to_plain
@@ -106,8 +108,16 @@ class TTAPredictor(Predictor):
         The most steps between neighbouring rows of a series. By default five years, or a million steps.
     duplicates
         What becomes of different values for one series and time: ``"error"``, ``"last"`` or ``"mean"``.
+    absent
+        What a step without a row is: ``"missing"``, or ``"zero"``, under which every series runs to the
+        frame's last time. ``"auto"`` is missing, but asks if the table looks as if its zeros were left out.
     id_column, timestamp_column, target_column
-        Needed unless long frames have ``unique_id, ds, y`` or ``item_id, timestamp, target``.
+        Needed unless long frames have ``unique_id, ds, y`` or ``item_id, timestamp, target``. Each may be a
+        list.
+    date_format
+        How times are written, if that is ambiguous: such as ``"%d/%m/%Y"``, ``"unix"`` or ``"steps"``.
+    timezone
+        The zone of times that have none. Other times are converted to it.
     past_covariates, future_covariates, static_covariates
         The columns known up to the cutoff, through the horizon, and once per series. If the base or an
         adapter takes any, further columns are by default future ones if ``future_df`` has them, else past.
@@ -142,9 +152,12 @@ class TTAPredictor(Predictor):
         expire_after: int = 10_000,
         max_gap: int | None = None,
         duplicates: Duplicates = "error",
-        id_column: Hashable | None = None,
-        timestamp_column: Hashable | None = None,
-        target_column: Hashable | None = None,
+        absent: Absent = "auto",
+        id_column: Hashable | list[Hashable] = None,
+        timestamp_column: Hashable | list[Hashable] = None,
+        target_column: Hashable | list[Hashable] = None,
+        date_format: str | None = None,
+        timezone: str | None = None,
         past_covariates: Names = None,
         future_covariates: Names = None,
         static_covariates: Names = None,
@@ -179,10 +192,11 @@ class TTAPredictor(Predictor):
             links_of(hierarchy),
         )
         if self.settings.holidays and not self._adapters_read_covariates:
-            warnings.warn("No adapter reads holidays: add 'blend' or 'network' to adapter=...", stacklevel=2)
+            warn("No adapter reads holidays: add 'blend' or 'network' to adapter=...")
         self.base = base
         self.output = Wanted(output).output
-        columns = Columns(id_column, timestamp_column, target_column)
+        zone = timezone and require_zone(timezone)
+        columns = Columns(id_column, timestamp_column, target_column, date_format=date_format, timezone=zone)
         taken = {
             *FORECASTS,
             "guard",
@@ -206,6 +220,8 @@ class TTAPredictor(Predictor):
             replace(columns, mask=next((each.mask_column for each in backbones if each.mask_column), None)),
             grid,
             duplicates,
+            absent,
+            max_gap,
             past,
             future,
             static,
@@ -342,9 +358,7 @@ class TTAPredictor(Predictor):
                     stream, panel, len(handed) < len(self._bases), self._reader.optional(stream.store.kept)
                 )
                 if unused := self._reader.unused(frame, stream.store.kept):
-                    warnings.warn(
-                        f"No base or adapter reads the columns {unused} of future_df.", stacklevel=2
-                    )
+                    warn(f"No base or adapter reads the columns {unused} of future_df.")
                 answers = loop.forecast(stream, panel, stream.bases.with_backbones(handed), afresh=explain)
                 columns = collect(answers, len(panel.requests), stream, wanted)
                 if others is not None:

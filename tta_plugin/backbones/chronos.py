@@ -174,7 +174,7 @@ class Chronos3(Chronos2):
         short = self._is_short(past, future, window)
         quantiles = self._symmetric(raw, past, future, window, short)
         grid = contexts.catalog.grid
-        if grid.unit in ("B", "M") or (grid.unit == "ns" and grid.size >= DAY):
+        if grid.unit in ("B", "M") or (grid.unit != "integer" and grid.size >= DAY):
             quantiles = self._with_trend(quantiles, raw, past, future, window, short)
         lowest = raw.nan_to_num(torch.inf, torch.inf).amin(1)[:, None, None]
         quantiles = quantiles.where(lowest < 0, quantiles.clamp(min=0))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from mlforecast import MLForecast
 
+from ..data.columns import Columns
 from ..data.covariates import Covariates, label_code
-from ..data.frames import Columns
 from . import intervals, unsupported
 from .gaps import fill_gaps, has_begun, last_columns
 from .protocol import Backbone, Contexts, Forecast, in_parts

@@ -10,8 +10,8 @@ from coreforecast.grouped_array import GroupedArray
 from torch import Tensor
 
 from ..arrays import VALUES_PER_BATCH, converted
+from ..data.columns import Columns
 from ..data.covariates import MASK, Covariates, label_code
-from ..data.frames import Columns
 from .protocol import Contexts
 
 

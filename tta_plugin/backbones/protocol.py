@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ..arrays import converted, runs, take_rows
+from ..data.columns import Columns
 from ..data.covariates import Covariates, is_label_field
-from ..data.frames import Columns
 from ..data.grid import Grid
 from ..data.panel import SeriesKey
 from .gaps import has_begun

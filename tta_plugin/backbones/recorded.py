@@ -1,7 +1,7 @@
 """Forecasts that were made elsewhere, as a base."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,13 @@ import pandas as pd
 import torch
 
 from ..arrays import first_true, ranges
-from ..data.frames import Columns
+from ..data.columns import Columns, Names, listed, missing_column, some, spelled_like
 from ..data.grid import Grid
+from ..data.layout import TARGET_NAME
 from ..data.panel import SeriesKey
 from ..data.placing import infer_grid
-from ..data.tables import (
-    find_column,
-    missing_column,
-    read_numbers,
-    read_times,
-    require_filled,
-    some,
-    to_pandas,
-)
+from ..data.tables import read_ids, read_numbers, to_pandas
+from ..data.times import read_times
 from .protocol import Backbone, Contexts, Forecast
 
 _QUANTILE = re.compile(
@@ -49,14 +43,13 @@ class Recorded(Backbone):
         self._grid: Grid | None = None
         self._series = np.empty(0, np.int64)
         self._values = np.empty((0, 1))
-        self._cutoffs: pd.Index | None = None
+        self._cutoffs: pd.DataFrame | None = None
         self._gap = 0
         self.model = model
         if table is None:
             return
         df = to_pandas(table)
-        id = _required(df, "id_column", columns.id)
-        time = _required(df, "timestamp_column", columns.time)
+        ids, times = _keys(df, columns)
         if df.empty:
             raise ValueError("The frame of recorded forecasts is empty.")
         self.model, point, quantiles = _forecast_columns(df, columns, model)
@@ -64,19 +57,22 @@ class Recorded(Backbone):
         self._values = np.stack(
             [read_numbers(df[name]) for name in [point, *map(quantiles.get, self.levels)]], 1
         )
-        keys = require_filled(df[id]), df.get("channel", pd.Series(-1, df.index))
-        self._series, found = pd.MultiIndex.from_arrays(keys).factorize()
+        codes, names = read_ids(df[list(ids)])
+        self._series, found = pd.MultiIndex.from_arrays([codes, df.get("channel", 0 * codes - 1)]).factorize()
         self._places = {
-            SeriesKey(id, None if channel < 0 else channel): at for at, (id, channel) in enumerate(found)
+            SeriesKey(names[code], None if channel < 0 else channel): at
+            for at, (code, channel) in enumerate(found)
         }
-        self._times = read_times(df[time])
-        self._cutoffs = read_times(df["cutoff"]) if "cutoff" in df else None
-        windows = [self._series] if self._cutoffs is None else [self._series, self._cutoffs]
-        self.prediction_length = int(pd.Series(self._series).groupby(windows).size().max())
+        self._columns = columns
+        self._times = df[list(times)]
+        self._cutoffs = df[["cutoff"]] if "cutoff" in df else None
+        keys = [self._series] if self._cutoffs is None else [self._series, df["cutoff"].to_numpy()]
+        self._windows = pd.MultiIndex.from_arrays(keys).factorize()[0]
+        self.prediction_length = int(np.bincount(self._windows).max())
 
     def own_lead_time(self, grid: Grid | None) -> int:
         if grid is None and self._cutoffs is not None and (self.prediction_length or 0) > 1:
-            grid = infer_grid(self._series, self._times)
+            grid = infer_grid(self._series, self._read(self._times, self._windows, None))
         if grid is not None:
             self._index(grid)
         return self._gap
@@ -121,6 +117,9 @@ class Recorded(Backbone):
         values = torch.from_numpy(table[rows[:, None], leads])
         return Forecast(values[..., 0], values[..., 1:] if self.levels else None)
 
+    def _read(self, columns: pd.DataFrame, runs: np.ndarray, grid: Grid | None) -> pd.Index:
+        return read_times(columns, runs, self._columns.date_format, self._columns.timezone, grid).index
+
     def _find(self, keys: Sequence[SeriesKey]) -> np.ndarray:
         return np.array([self._places.get(key, -1) for key in keys], np.int64)
 
@@ -129,12 +128,13 @@ class Recorded(Backbone):
         if not self._places:
             return pd.MultiIndex.from_arrays([self._series, self._series]), self._values
         if grid != self._grid:
-            step, phase = grid.locate(self._times)
+            times = self._read(self._times, self._windows, grid)
+            step, phase = grid.locate(times)
             self._phases = phase[np.unique(self._series, return_index=True)[1]]
             if self._cutoffs is None:
                 cutoff = pd.Series(step).groupby(self._series).transform("min").to_numpy() - 1
             else:
-                cutoff = grid.locate(self._cutoffs)[0]
+                cutoff = grid.locate(self._read(self._cutoffs, np.arange(len(step)), grid))[0]
             window, index = pd.MultiIndex.from_arrays([self._series, cutoff]).factorize(sort=True)
             self._gap = max(0, int((step - cutoff - 1).min()))
             lead = step - cutoff - 1 - self._gap
@@ -144,7 +144,7 @@ class Recorded(Backbone):
                 gap = f", and a gap of {self._gap}" * bool(self._gap)
                 raise ValueError(
                     f"The recorded forecast of series {list(self._places)[self._series[row]][0]!r} for "
-                    f"{self._times[row]} comes twice, or is not among the {horizon} steps of {grid} after "
+                    f"{times[row]} comes twice, or is not among the {horizon} steps of {grid} after "
                     f"its cutoff, the last time that was observed{gap}."
                 )
             table = np.full((len(index), horizon, self._values.shape[1]), np.nan)
@@ -154,11 +154,14 @@ class Recorded(Backbone):
         return self._indexed
 
 
-def _required(df: pd.DataFrame, argument: str, name: Hashable | None) -> Hashable:
-    found = name if name in df.columns else find_column(df, argument, None)
-    if found is None:
-        raise missing_column(df, argument, name)
-    return found
+def _keys(df: pd.DataFrame, columns: Columns) -> tuple[Names, Names]:
+    """Its id and time columns: named as the data's are, or else as usual."""
+    ids = (columns if spelled_like(df, listed(columns.id)) else Columns()).ids_in(df)
+    if not ids:
+        raise missing_column(df, "id_column", columns.id)
+    if len(listed(columns.target)) > 1 and TARGET_NAME in df.columns:
+        ids += (TARGET_NAME,)
+    return ids, columns.times_or_others_in(df.drop(columns="cutoff", errors="ignore"))
 
 
 def recorded_models(table: Any, columns: Columns) -> list[str]:
@@ -171,8 +174,18 @@ def _columns_by_model(
     df: pd.DataFrame, columns: Columns
 ) -> tuple[dict[str, Any], dict[str, dict[float, Any]]]:
     """Each model's point column, and its columns by level."""
-    keys = (_required(df, "id_column", columns.id), _required(df, "timestamp_column", columns.time))
-    others = {*keys, "cutoff", "channel", "status", "target_name", "y", "target", columns.target}
+    ids, times = _keys(df, columns)
+    others = {
+        *ids,
+        *times,
+        "cutoff",
+        "channel",
+        "status",
+        TARGET_NAME,
+        "y",
+        "target",
+        *listed(columns.target),
+    }
     points: dict[str, Any] = {}
     quantiles: dict[str, dict[float, Any]] = {}
     for name in df.columns.drop(list(others), errors="ignore"):

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..config import MOST_BASES, require_count
-from ..data.frames import Columns
+from ..data.columns import Columns
 from ..data.tables import is_table
 from . import as_backbone, loaded, model_names
 from .protocol import Backbone

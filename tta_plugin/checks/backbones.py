@@ -1,6 +1,5 @@
 """The conformance checks of a base."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from ..adapters import DBCM, AdapterChoice
 from ..backbones import Contexts
 from ..backbones.isolation import random_state
 from ..backtesting import backtest
+from ..notices import warn
 from ..predictor import TTAPredictor
 from ..stream.runner import Runner
 from .cases import CASES, HISTORY_ONLY
@@ -129,7 +129,7 @@ def equals_its_library_on_awkward_data(trial: BackboneTrial) -> None:
     for name in trial.cases:
         awkward, plain = (replace(trial, data=data) for data in CASES[name](trial.data, trial.horizon))
         if (expected := _answer(trial.reference, awkward)) is None:
-            warnings.warn(f"Not compared on {name}: the reference gives no forecast there.", stacklevel=2)
+            warn(f"Not compared on {name}: the reference gives no forecast there.")
             continue
         try:
             _require_forecast(awkward, expected, f"It equals its library on {name}")
@@ -137,7 +137,7 @@ def equals_its_library_on_awkward_data(trial: BackboneTrial) -> None:
             usual = _answer(trial.reference, plain)
             if usual is None or not all(np.array_equal(usual[key], expected[key]) for key in expected):
                 raise
-            warnings.warn(f"Not compared on {name}: the reference takes no notice of that.", stacklevel=2)
+            warn(f"Not compared on {name}: the reference takes no notice of that.")
 
 
 def _answer(reference: Reference, trial: BackboneTrial) -> Mapping[str, Any] | None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..adapters import AdapterChoice
 from ..backbones.several import named_bases
-from ..data.frames import Columns
+from ..data.columns import Columns
 from ..predictor import TTAPredictor
 
 TOLERANCE = 1e-4

@@ -23,6 +23,9 @@ UNKNOWN = 1e8
 """A series with no forecast has so many times the largest variance, so the others say what it is."""
 UNTRUSTED = 1e4
 """Likewise for one whose latest values are all false or missing. It takes what the others leave over."""
+SHARED_ERRORS = 1.5
+"""A total's variance is divided by its members to this power. Their errors go together, so without that
+their sum would be trusted far more than it deserves."""
 LARGEST_ERROR = 4.0
 """A record from before a change of unit is believed only up to this, times the forecast's distance."""
 
@@ -78,9 +81,10 @@ class Reconciler:
     def variance(self, windows: Windows, mean: Tensor, status: Tensor) -> Tensor:
         """``(rows,)``: of each series' errors. With no guard, it is taken to grow with the members."""
         places = self.hierarchy.places(windows.store.keys(windows.slot))
+        is_total = (places >= 0) & (places < self.hierarchy.totals)
+        members = mean.new_tensor(np.append(self.hierarchy.sums.sum(1), 1)[np.where(is_total, places, -1)])
         if not self.combiner.learns:
-            members = np.append(self.hierarchy.sums.sum(1), 1)
-            return mean.new_tensor(members[np.where(places < self.hierarchy.totals, places, -1)])
+            return members
         # The mean squared distance between the forecast and the latest values stands in for a record.
         length = max(windows.task.season, 7)
         latest = windows.store.true_values(
@@ -90,8 +94,7 @@ class Reconciler:
         distance = (latest - centre).square().nanmean(1) + (mean - centre).square().mean(1)
         on_record = self.combiner.error_variance(windows).fmin(LARGEST_ERROR * distance)
         broken = status == Status.BREAK
-        is_total = torch.as_tensor(places < self.hierarchy.totals, device=mean.device)
-        variance = on_record.where(~broken & (windows.scale > 0), distance)
+        variance = on_record.where(~broken & (windows.scale > 0), distance) / members**SHARED_ERRORS
         return variance.masked_fill(
-            broken & is_total, torch.inf
+            broken & mean.new_tensor(is_total).bool(), torch.inf
         )  # a total that has broken follows its members

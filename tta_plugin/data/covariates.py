@@ -13,6 +13,9 @@ from ..arrays import search_rows, without_infinities
 
 MASK = "<masked value>"
 """A past covariate that holds what stood in a row that the user marked as unavailable, and NaN elsewhere."""
+SPELLED = {str(number): number for number in range(10_000)} | {
+    spell(str(truth)): truth for truth in (False, True) for spell in (str, str.lower, str.upper)
+}
 
 
 @dataclass(frozen=True)
@@ -91,5 +94,9 @@ def is_label_field(name: str) -> bool:
 
 
 def label_code(label: Any) -> float:
-    """A number as it is, and text as its checksum, so that no vocabulary has to be kept."""
+    """A number as it is, and text as its checksum, so that no vocabulary has to be kept.
+
+    A label counts as the same whether or not a file or a frame holds it as text.
+    """
+    label = SPELLED.get(label, label) if isinstance(label, str) else label
     return float(label) if isinstance(label, Real | np.bool_) else float(zlib.crc32(str(label).encode()))

@@ -11,8 +11,8 @@ from gluonts.model.forecast import Forecast, QuantileForecast, SampleForecast
 from ..arrays import NEVER
 from .covariates import Covariates, CovariateValues, Releases, is_label_field
 from .grid import Grid
+from .layout import Layout
 from .panel import Panel, Requests, SeriesKey
-from .tables import Layout
 
 FIELDS = {
     "past": ("past_feat_dynamic_real",),

@@ -1,5 +1,6 @@
 """Time stamps to integer steps and back."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -8,16 +9,19 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-DAY = 86_400 * 10**9
+from .schedules import DAY, WEEKDAYS, Schedule, schedule_of
+
 _MONTH_END = 30  # the last day of any month has this place in it
+_POLARS_UNITS = {"m": "min", "d": "D", "w": "W", "mo": "MS", "q": "QS", "y": "YS"}
 
 
 @dataclass(frozen=True)
 class Grid:
     """Steps of ``size`` units, counted from 1970. A series' phase places it within the step.
 
-    The unit is ``"ns"``, ``"B"`` (business days), ``"M"`` (months) or ``"integer"``.
-    Steps under a day run in absolute time, and longer ones on the local calendar.
+    The unit is ``"ns"``, ``"B"`` (business days), ``"M"`` (months) or ``"integer"``. Any other is the text of
+    a schedule, and ``size`` is then its tick. Even steps under a day run in absolute time, and all others on
+    the local calendar.
     """
 
     unit: str
@@ -25,20 +29,42 @@ class Grid:
 
     @classmethod
     def of(cls, freq: Any) -> "Grid":
-        """The grid of a pandas frequency, or of an integer step."""
-        if isinstance(freq, int | np.integer):
-            grid = cls("integer", int(freq))
-        else:
-            with warnings.catch_warnings(
-                action="ignore", category=FutureWarning
-            ):  # GluonTS spells "H" and "M"
-                grid = cls._of_offset(to_offset(freq))
+        """The grid of a pandas or polars frequency, of a schedule's text, or of an integer step."""
+        if isinstance(freq, str) and re.fullmatch("(1|2|3|4|6|12)m", freq):
+            raise ValueError(
+                f"{freq!r} is minutes to polars and months to pandas: pass freq='{freq}in' or "
+                f"freq='{freq[:-1]}MS'."
+            )
+        try:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # GluonTS has "H" and "M"
+                grid = cls._of_text(freq) if isinstance(freq, str) else cls._of_offset(freq)
+        except (ValueError, TypeError) as error:
+            raise ValueError(
+                f"The frequency {freq!r} is not supported: {str(error).split(', failed')[0]}. Use one "
+                "such as '15min', 'B', 'MS', 'D Sun-Thu' or 'h Mon-Fri 09:00-17:00', or an integer step."
+            ) from None
         if grid.size <= 0:
             raise ValueError(f"freq must be positive, not {freq!r}.")
         return grid
 
     @classmethod
-    def _of_offset(cls, offset: Any) -> "Grid":
+    def on(cls, schedule: Schedule) -> "Grid":
+        return cls("B", 1) if schedule.text == "D Mon-Fri" else cls(schedule.text, schedule.tick)
+
+    @classmethod
+    def _of_text(cls, text: str) -> "Grid":
+        if match := re.fullmatch(r"(\d+)(m|d|w|mo|q|y|i)", text):
+            count, unit = match.groups()
+            return cls._of_offset(int(count) if unit == "i" else count + _POLARS_UNITS[unit])
+        if re.match(r"days \d|\w+ (mon|tue|wed|thu|fri|sat|sun)", text, re.IGNORECASE):
+            return cls.on(schedule_of(text))
+        return cls._of_offset(text)
+
+    @classmethod
+    def _of_offset(cls, freq: Any) -> "Grid":
+        if isinstance(freq, int | np.integer):
+            return cls("integer", int(freq))
+        offset = to_offset(freq)
         offsets = pd.offsets
         if isinstance(offset, offsets.Tick):
             return cls("ns", offset.nanos)
@@ -53,16 +79,19 @@ class Grid:
         }.items():
             if isinstance(offset, kinds):
                 return cls("M", months * offset.n)
-        raise ValueError(
-            f"The frequency {offset.freqstr!r} is not supported. Use a fixed duration, business days, "
-            "months, quarters or years, or number the steps with integers."
-        )
+        return cls.on(schedule_of(_as_schedule(offset)))
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return None if self.unit in ("ns", "B", "M", "integer") else schedule_of(self.unit)
 
     @property
     def freq(self) -> str | int:
         """What ``of`` turns back into this grid."""
+        if self.schedule:
+            return self.unit
         if self.unit == "ns":
-            return to_offset(pd.Timedelta(self.size)).freqstr
+            return to_offset(pd.Timedelta(self.size, "ns")).freqstr
         return self.size if self.unit == "integer" else f"{self.size}{'MS' if self.unit == 'M' else 'B'}"
 
     def __str__(self) -> str:
@@ -71,6 +100,8 @@ class Grid:
     @property
     def season(self) -> int:
         """The steps in the main cycle: an hour for seconds, then a day, a week for days, then a year."""
+        if self.schedule:
+            return self.schedule.season
         if self.unit != "ns":
             cycle = {"B": 5, "M": 12, "integer": 1}[self.unit]
             return cycle // self.size if cycle % self.size == 0 else 1
@@ -81,6 +112,8 @@ class Grid:
     @property
     def cycle(self) -> int:
         """The seasons in the next cycle: hours in a day, days in a week, or weeks in a year."""
+        if self.schedule and self.week:
+            return 52 if self.season == self.week else self.week // self.season
         if self.unit == "B" or (self.unit, self.size) == ("ns", DAY):
             return 52
         return 24 if self.unit == "ns" and self.size < 60 * 10**9 else 7
@@ -88,6 +121,8 @@ class Grid:
     @property
     def week(self) -> int:
         """The whole steps in a week; 0 for months and integers."""
+        if self.schedule:
+            return self.schedule.per_week
         return {"ns": 7 * DAY, "B": 5}.get(self.unit, 0) // self.size
 
     @property
@@ -101,15 +136,17 @@ class Grid:
             raise ValueError(f"Times of type {times.dtype} do not fit this predictor's frequency, {self}.")
         if self.unit == "integer":
             return np.divmod(times.to_numpy(np.int64), self.size)
-        times = times if self._absolute else times.tz_localize(None)
+        times = times if self.is_absolute else times.tz_localize(None)
         clock = in_nanoseconds(times).asi8
         if self.unit == "ns":
             return np.divmod(clock, self.size)
+        if self.schedule:
+            return self.schedule.steps(clock // self.size), clock % self.size
         days, time_of_day = np.divmod(clock, DAY)
         dates = days.astype("M8[D]")
         if self.unit == "B":
             units = np.busday_count(np.datetime64(0, "D"), dates)
-            day = np.where(np.is_busday(dates), 0, 1)
+            day = np.zeros_like(units)
         else:
             months = dates.astype("M8[M]")
             units = months.astype(np.int64)
@@ -118,10 +155,19 @@ class Grid:
         step, remainder = np.divmod(units, self.size)
         return step, (remainder * 32 + day) * DAY + time_of_day
 
+    def is_closed(self, times: pd.Index) -> np.ndarray:
+        """Whether the calendar has no step at each of these times."""
+        schedule = schedule_of("D Mon-Fri") if self.unit == "B" else self.schedule
+        if schedule is None:
+            return np.zeros(len(times), bool)
+        return schedule.is_closed(in_nanoseconds(times.tz_localize(None)).asi8 // schedule.tick)
+
     def stamps(self, step: np.ndarray, phase: np.ndarray, zone: Any = None) -> pd.Index:
         """The inverse of ``locate``, for times in this zone."""
         if self.unit in ("integer", "ns"):
             clock = step * self.size + phase
+        elif self.schedule:
+            clock = self.schedule.ticks(step) * self.size + phase
         else:
             days, time_of_day = np.divmod(phase, DAY)
             units = step * self.size + days // 32
@@ -135,15 +181,16 @@ class Grid:
         if self.unit == "integer":
             return pd.Index(clock)
         times = pd.DatetimeIndex(clock.astype("M8[ns]"))
-        if zone is not None and self._absolute:
+        if zone is not None and self.is_absolute:
             times = times.tz_localize("UTC").tz_convert(zone)
         elif zone is not None:
             times = times.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
         return times
 
     def snap(self, step: np.ndarray, phase: np.ndarray, anchor: np.ndarray) -> np.ndarray:
-        """The nearest step of the grid with phase ``anchor``. Only fixed durations and integers have one."""
-        return step + (2 * (phase - anchor) + self.size) // (2 * self.size)
+        """The nearest step of the grid with phase ``anchor``; for fixed durations, months and integers."""
+        length = 32 * DAY * self.size if self.unit == "M" else self.size
+        return step + (2 * (phase - anchor) + length) // (2 * length)
 
     def period(self, time: Any, freqs: tuple[pd.DateOffset, ...]) -> pd.Period:
         """The period that GluonTS would give a time on this grid. Integer steps count as days.
@@ -162,6 +209,8 @@ class Grid:
 
         A week ends on the time, and a quarter or year starts or ends on it.
         """
+        if self.schedule:  # GluonTS has no such periods
+            return Grid("ns", self.size).freq if self.week else "M"
         last_month = time.month if time.is_month_end else (time.month - 2) % 12 + 1
         anchored = {
             ("ns", 7 * DAY): pd.offsets.Week(weekday=time.weekday()),
@@ -179,12 +228,32 @@ class Grid:
 
     def steps_in(self, days: int) -> int:
         """About how many whole steps last so many days; none on an integer grid."""
+        if self.schedule:
+            return days * self.schedule.per_year // 366
         per_year = {"ns": 366 * DAY, "B": 262, "M": 12, "integer": 0}[self.unit]
         return days * per_year // 366 // self.size
 
     @property
-    def _absolute(self) -> bool:
+    def is_absolute(self) -> bool:
+        """Whether its steps run through a clock change."""
         return self.unit == "ns" and self.size < DAY
+
+
+def _as_schedule(offset: Any) -> str:
+    """The text of a pandas offset's schedule. Its holidays are left out: they are missing values."""
+    offsets = pd.offsets
+    if offset.n != 1:
+        raise ValueError("it skips steps of an uneven calendar")
+    if isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd):
+        return f"days {offset.day_of_month},{1 if isinstance(offset, offsets.SemiMonthBegin) else 31}"
+    if isinstance(offset, offsets.BusinessHour | offsets.CustomBusinessDay):
+        mask = getattr(offset.calendar, "weekmask", 5 * [True])
+        days = ",".join(day for day, is_open in zip(WEEKDAYS, mask, strict=False) if is_open)
+        if isinstance(offset, offsets.CustomBusinessDay):
+            return f"D {days}"
+        hours = (f"{start:%H:%M}-{end:%H:%M}" for start, end in zip(offset.start, offset.end, strict=True))
+        return f"h {days} {' '.join(hours)}"
+    return str(offset.freqstr).replace("CBM", "BM")
 
 
 def zone_name(zone: Any) -> str:

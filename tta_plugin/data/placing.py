@@ -9,9 +9,16 @@ import pandas as pd
 
 from ..arrays import first_true
 from .grid import Grid
+from .schedules import DAY, MINUTE, MonthDays, Timetable
 
 Duplicates = Literal["error", "last", "mean"]
 UNKNOWN = -1
+ROUND_STEPS = np.array(
+    [count * 10**6 for count in (1, 10, 20, 50, 100, 200, 250, 500)]
+    + [count * unit for count in (1, 2, 5, 10, 15, 20, 30) for unit in (10**9, MINUTE)]
+    + [hours * 60 * MINUTE for hours in (1, 2, 3, 4, 6, 8, 12, 24, 168, 336)]
+)
+"""In nanoseconds: the usual steps from a millisecond to a fortnight."""
 CROWDED_SHARE = 0.1
 """If more of a series' rows than this share a step with another, the frequency is too coarse."""
 
@@ -26,6 +33,8 @@ class Placing:
     duplicates: Duplicates
     phases: Callable[[Sequence[Hashable]], np.ndarray]
     """The phase of each series that is known already, else ``UNKNOWN``."""
+    zone: str | None = None
+    """That of earlier calls."""
 
 
 class Placed:
@@ -53,8 +62,11 @@ class Placed:
         if rules.duplicates == "error":
             self._require_room()
 
-    def take(self, values: np.ndarray, advice: str = "", strict: bool = True) -> np.ndarray:
-        """The values in order, one per step. Unless ``strict``, the last of two that disagree is taken."""
+    def take(self, values: np.ndarray, advice: Callable[[], str] = str, strict: bool = True) -> np.ndarray:
+        """The values in order, one per step. Unless ``strict``, the last of two that disagree is taken.
+
+        ``advice`` may know a better remedy for such rows.
+        """
         values = values[self._order]
         if not self._same_step.any():
             return values
@@ -63,7 +75,7 @@ class Placed:
             if (row := first_true(differ)) is not None:
                 raise ValueError(
                     f"Series {self.ids[self._series[row]]!r} has two different values at {self._times[row]}. "
-                    f"Pass duplicates='last' or duplicates='mean' to settle such rows{advice}."
+                    f"{advice()}To settle such rows, pass duplicates='last' or duplicates='mean'."
                 )
         by_step = pd.Series(values).groupby(np.append(0, (~self._same_step).cumsum()))
         return (by_step.mean() if self.rules.duplicates == "mean" else by_step.last()).to_numpy()
@@ -78,28 +90,50 @@ class Placed:
         series = self._series
         if not len(series):
             return self.rules.phases(self.ids), np.empty(0, np.int64)
-        step, phase = grid.locate(self._times)
         known = self.rules.phases(self.ids)
+        times = self._times
+        step, phase = grid.locate(times)
         anchor = known.copy()
         anchor[series] = phase
-        if self.rules.snaps and grid.unit in ("ns", "integer"):
-            if (phase != anchor[series]).any():
+        if self.rules.snaps and (grid.unit == "B" or grid.schedule):
+            times = self._at_nearest_ticks(phase, known)
+            step, phase = grid.locate(times)
+            anchor[series] = phase
+        elif self.rules.snaps:
+            if (phase != anchor[series]).any() and grid.unit == "M":
+                usual = _commonest(series, phase)[0]
+                anchor[usual.index] = usual
+            elif (phase != anchor[series]).any():
                 anchor = _anchors(series, phase, grid.size, anchor)
             anchor = np.where(known == UNKNOWN, anchor, known)
             return anchor, grid.snap(step, phase, anchor[series])
+        if (row := first_true(grid.is_closed(times))) is not None:
+            whole = Grid("ns", grid.size if grid.schedule else DAY)
+            raise ValueError(
+                f"Series {self.ids[series[row]]!r} has a row at {times[row]}, when the calendar '{grid}' is "
+                f"closed. Leave such rows out, or start a new predictor with freq={whole.freq!r}."
+            )
         off = phase != anchor[series]
         if grid.unit == "M":  # the 28th, 29th or 30th is the end of some months
             np.minimum.at(anchor, series, phase)
             anchor = np.where(known == UNKNOWN, anchor, known)
-            off = grid.stamps(step, anchor[series], self._times.tz) != self._times
+            off = grid.stamps(step, anchor[series], times.tz) != times
         elif off.any():
             off = phase != _commonest(series, phase)[0].loc[series].to_numpy()
         if (row := first_true(off)) is not None:
             raise ValueError(
-                f"Series {self.ids[series[row]]!r} is off its grid of {grid} at {self._times[row]}. "
-                f"Pass the right frequency, such as freq={grid.freq!r}: times then go to the nearest step."
+                f"Series {self.ids[series[row]]!r} is off its grid of {grid} at {times[row]}. If the times "
+                f"jitter around that grid, pass freq={grid.freq!r}: each then goes to the nearest step."
             )
         return anchor, step
+
+    def _at_nearest_ticks(self, phase: np.ndarray, known: np.ndarray) -> pd.Index:
+        """The local times, each moved to its series' usual place in the nearest tick of the calendar."""
+        tick = self.grid.size if self.grid.schedule else DAY
+        usual = _anchors(self._series, phase % tick, tick, known.copy())
+        anchor = np.where(known == UNKNOWN, usual, known % tick)[self._series]
+        late = (phase - anchor + tick // 2) % tick - tick // 2
+        return self._times.tz_localize(None) - late.astype("m8[ns]")
 
     def _require_room(self) -> None:
         crowded = np.bincount(self._series[1:][self._same_step & ~self._same_time], minlength=len(self.ids))
@@ -145,17 +179,41 @@ def _infer_grid(follows: np.ndarray, times: pd.Index) -> Grid:
         raise ValueError("No series has two rows, so the frequency cannot be inferred: pass freq=...")
     if not isinstance(times, pd.DatetimeIndex):
         return Grid("integer", int(np.gcd.reduce(np.diff(times.to_numpy(np.int64))[follows])))
-    local = times if times.tz is None else times.tz_localize(None)
-    distances = pd.Series(np.diff(local.asi8)[follows])
-    if (
-        times.tz and distances.median() < pd.Timedelta(hours=23).value
-    ):  # such steps run through a clock change
-        distances = pd.Series(np.diff(times.asi8)[follows])
-    usual = pd.Timedelta(distances.mode()[0])
-    months = round(usual.days / 30.44)
-    near_months = months and abs(usual.days - months * 30.44) < 3
-    if near_months and ((local.day == local.day.max()) | local.is_month_end).all():
-        return Grid("M", months)
-    if usual == pd.Timedelta(days=1) and local.dayofweek.max() < 5 and distances.max() > usual.value:
-        return Grid("B", 1)
-    return Grid.of(usual)
+    local = times.tz_localize(None)
+    distances = np.diff(local.asi8)[follows]
+    if times.tz and np.median(distances) < 0.95 * DAY:  # such steps run through a clock change
+        distances = np.diff(times.asi8)[follows]
+    usual = int(pd.Series(distances).mode()[0])
+    distinct = local.unique().sort_values()
+    if distances.min() >= 5 * DAY and (found := _monthly_grid(distinct, local, follows, distances)):
+        return found
+    # Where rows are sparse, or come on some weekdays, the commonest distance spans several steps.
+    common = int(np.gcd.reduce(distances))
+    if np.mean(distances % usual > 0) > 0.2 and (common == distances.min() or common % DAY == 0):
+        usual = common
+    elif (distances % usual).any():  # they jitter
+        typical = np.median(distances)
+        nearest = ROUND_STEPS[np.abs(np.log(ROUND_STEPS / typical)).argmin()]
+        usual = int(nearest) if abs(nearest / typical - 1) < 0.1 else usual
+    if distances.max() > usual:
+        if timetable := Timetable.seen_in(distinct.asi8, usual):
+            return Grid.on(timetable)
+        if usual == DAY and distinct.dayofweek.max() < 5:
+            return Grid("B", 1)
+    return Grid("ns", usual)
+
+
+def _monthly_grid(
+    distinct: pd.DatetimeIndex, times: pd.DatetimeIndex, follows: np.ndarray, distances: np.ndarray
+) -> Grid | None:
+    """Months, quarters or years, or certain days of them."""
+    months = np.diff(times.to_numpy().astype("M8[M]").astype(np.int64))[follows]
+    if months.min() > 0 and ((distinct.day == distinct.day.max()) | distinct.is_month_end).all():
+        return Grid("M", int(np.gcd.reduce(months)))
+    if not (distances % distances.min()).any():
+        return None
+    days_apart = float(distances[distances < 1.4 * np.median(distances)].mean()) / DAY
+    if schedule := MonthDays.seen_in(distinct, days_apart):
+        return Grid.on(schedule)
+    count = round(days_apart / 30.44)
+    return Grid("M", count) if count and abs(days_apart - 30.44 * count) < 1.5 else None

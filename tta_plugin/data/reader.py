@@ -1,6 +1,5 @@
 """From the data that users pass to a panel, under one predictor's arguments."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, get_args
@@ -8,10 +7,15 @@ from typing import Any, Protocol, get_args
 import numpy as np
 import pandas as pd
 
+from ..arrays import NEVER
+from ..notices import warn
+from .absent import Absent, refuse_if_zeros_are_left_out, with_zeros
+from .columns import Columns
 from .covariates import MASK, Covariates
 from .entries import Entries
-from .frames import Columns, Frame
+from .frames import Frame
 from .grid import Grid
+from .panel import SeriesKey
 from .placing import UNKNOWN, Duplicates, Placing
 from .tables import is_table
 
@@ -24,9 +28,15 @@ class Held(Protocol):
     """What earlier calls have fixed."""
 
     grid: Grid
+    zone: str | None
     kept: Covariates
 
+    @property
+    def series(self) -> list[SeriesKey]: ...
+
     def phases(self, ids: Sequence[Hashable]) -> np.ndarray: ...
+
+    def ends(self, keys: Sequence[SeriesKey]) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Reader:
     grid: Grid | None
     """The frequency, if the user gave it."""
     duplicates: Duplicates
+    absent: Absent
+    max_gap: int | None
     past: tuple[str, ...] | None
     future: tuple[str, ...] | None
     static: tuple[str, ...] | None
@@ -47,8 +59,9 @@ class Reader:
     """The columns that the bases were trained on."""
 
     def __post_init__(self) -> None:
-        if self.duplicates not in get_args(Duplicates):
-            raise ValueError(f"duplicates must be one of {get_args(Duplicates)}, not {self.duplicates!r}.")
+        for name, choices in (("duplicates", get_args(Duplicates)), ("absent", get_args(Absent))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
         if len(set(self.named)) < len(self.named):
             raise ValueError(f"A covariate is named twice among {list(self.named)}.")
 
@@ -56,14 +69,25 @@ class Reader:
     def named(self) -> tuple[str, ...]:
         return (self.past or ()) + (self.future or ()) + (self.static or ())
 
-    def frame(self, table: Any, held: Held | None, future: Any = None) -> Frame:
-        known = self.needed if held is None else held.kept
-        columns = replace(self.columns, covariates=self.named + known.names)
-        if held is None:
-            rules = Placing(self.grid, bool(self.grid), self.duplicates, _no_phases)
-        else:
-            rules = Placing(held.grid, bool(self.grid), self.duplicates, held.phases)
-        return Frame(table, columns, rules, future, self.trained)
+    def frame(self, table: Any, held: Held | None, future: Any = None, is_tick: bool = True) -> Frame:
+        """Under ``absent="zero"``, a tick also speaks for the series that it has no row of."""
+        covariates = self.named + (self.needed if held is None else held.kept).names
+        rules = Placing(self.grid, bool(self.grid), self.duplicates, _no_phases)
+        if held is not None:
+            rules = replace(rules, grid=held.grid, phases=held.phases, zone=held.zone)
+        frame = Frame(table, lambda df: replace(self.columns_of(df), covariates=covariates), rules, future)
+        panel = frame.panel
+        if self.absent == "auto" and held is None:
+            refuse_if_zeros_are_left_out(panel)
+        elif self.absent == "zero" and len(panel.step):
+            ends = np.full(len(panel.keys), NEVER)
+            if held is not None and is_tick:
+                present = set(panel.keys)
+                silent = [key for key in held.series if key not in present and key.channel is None]
+                panel = panel.with_series(silent, held.phases([key.id for key in silent]))
+                ends = held.ends(panel.keys)
+            frame.panel, frame.places = with_zeros(panel, ends, frame.grid, self.max_gap)
+        return frame
 
     def columns_of(self, df: pd.DataFrame) -> Columns:
         """The columns that the user named or, failing that, that a base was trained on."""
@@ -74,7 +98,7 @@ class Reader:
 
     def whole_series(self, data: Any, held: Held | None) -> Source:
         """A frame or a GluonTS data set."""
-        source = self.frame(data, held) if is_table(data) else self.entries(data, held)
+        source = self.frame(data, held, is_tick=False) if is_table(data) else self.entries(data, held)
         if (isinstance(source, Entries) and not source.entries) or not len(source.panel.step):
             raise ValueError("The data are empty.")
         return source
@@ -88,7 +112,7 @@ class Reader:
             offered = replace(offered, **{kind: () for kind, names in vars(self.needed).items() if names})
         takes_any = self.takes_any or adapters_read
         if not takes_any and (unread := [name for name in self.named if name not in self.needed.names]):
-            warnings.warn(f"Neither the base nor an adapter reads the covariates {unread}.", stacklevel=2)
+            warn(f"Neither the base nor an adapter reads the covariates {unread}.")
 
         def chosen(named: tuple[str, ...] | None, rest: tuple[str, ...]) -> tuple[str, ...]:
             if named is not None:
@@ -104,10 +128,9 @@ class Reader:
         kept = self.needed.joined(Covariates(past, future, static, labels))
         optional = self.optional(kept)
         if len(optional) > MOST_UNNAMED:
-            warnings.warn(
+            warn(
                 f"The adapters leave {len(optional)} further columns unread, as they are more than "
-                f"{MOST_UNNAMED}. Name those that matter with future_covariates=... and past_covariates=...",
-                stacklevel=2,
+                f"{MOST_UNNAMED}. Name those that matter with future_covariates=... and past_covariates=..."
             )
             kept = kept.among(tuple(name for name in kept.names if name not in optional))
         return kept.joined(masked)
@@ -125,9 +148,8 @@ class Reader:
         """The columns of its future frame that nothing reads, unless the user has named those to read."""
         if frame.future is None or (self.future and kept.future):
             return []
-        layout = frame.layout
-        read = (layout.id_column, layout.time_column, layout.target_column, *kept.future, *kept.static)
-        return [name for name in frame.future.columns if name not in read]
+        read = (*frame.id_columns, *frame.targets, *kept.future, *kept.static)
+        return [name for name in frame.future.columns if name not in (*read, *frame.future_time_columns)]
 
     def foreseen(self, source: Source) -> tuple[str, ...]:
         """The covariates that this source shows to be known ahead, unless the user or base said otherwise."""

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from ..combine.chain import Status
-from ..scores import ADAPTED, AVERAGE, BASE, SCALED, TERMS, losses, metrics, require_metric
+from ..scores import ADAPTED, AVERAGE, BASE, METRICS, SCALED, TERMS, as_loss, losses, metrics, require_metric
 from ..stream.output import with_leader
 from ..stream.stream import Stream
 from .wording import as_html, as_text, failure_lines, percent_gain
@@ -37,9 +37,22 @@ class Report:
     """How many series were forgotten after ``expire_after`` steps of silence."""
     failures: pd.Series
     """If there are several bases: how many forecasts each failed to give."""
+    metric: str
+    """The one that the verdict and ``by_series`` use."""
+
+    @property
+    def verdict(self) -> str:
+        """Whether adapting has helped so far, and whether it still does."""
+        losses = (as_loss(table[self.metric], self.metric) for table in (self.metrics, self.recent))
+        so_far, recently = (percent_gain(loss[ADAPTED], loss[BASE]) for loss in losses)
+        if not np.isfinite(so_far):
+            return "No forecast has been scored yet."
+        words = METRICS[self.metric].words
+        return f"The gain in the {words} is {so_far:+.1f}% so far, and {recently:+.1f}% recently."
 
     def _lines(self) -> list[str]:
-        return [f"{self.expired:,} series expired."] * bool(self.expired) + failure_lines(self.failures)
+        expired = [f"{self.expired:,} series expired."] * bool(self.expired)
+        return [self.verdict, *expired, *failure_lines(self.failures)]
 
     def _sections(self) -> list[tuple[str, pd.DataFrame]]:
         return [
@@ -103,6 +116,7 @@ def report(stream: Stream, metric: str) -> Report:
         pd.Series(running["total counts"].cpu().numpy(), labels),
         int(stream.expiry["expired"]),
         pd.Series(failures, several, np.int64),
+        metric,
     )
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ..scores import ADAPTED, BASE
 from .summary import BacktestScores
-from .wording import percent_gain
+from .wording import percent_gain, printable
 
 GREY = "#8a8f98"
 BLUE = "#1f6feb"
@@ -182,5 +182,5 @@ def _marker(points: Any) -> str:
 
 
 def _short(name: Any, width: int = 32) -> str:
-    text = " ".join(str(name).split())
+    text = printable(name)
     return text if len(text) <= width else f"{text[: width - 1]}…"

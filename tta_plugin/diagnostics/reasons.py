@@ -8,8 +8,10 @@ import pandas as pd
 from matplotlib import dates, pyplot
 from matplotlib.figure import Figure
 
-from ..data.tables import some, to_pandas
+from ..data.columns import some
+from ..data.tables import to_pandas
 from .plots import BLUE, GREY, INK, OTHERS
+from .wording import printable
 
 EFFECT = "effect_"
 
@@ -29,13 +31,14 @@ def plot_forecast(forecast: Any, id: Hashable | None = None, actuals: pd.Series 
     table = to_pandas(forecast)
     if "mean" not in table:
         raise ValueError("plot_forecast needs the result of predict_df(..., explain=True), not sample paths.")
-    ids = table.iloc[:, 0]
+    time = table.columns.get_loc("cutoff") - 1
+    ids = table.iloc[:, :time].agg(tuple, axis=1) if time > 1 else table.iloc[:, 0]
     if id is None and ids.nunique() == 1:
         id = ids.iloc[0]
     table = table[[each == id for each in ids]]
     if table.empty:
         raise ValueError(f"Choose one of the series {some(ids.unique())} with id=...")
-    times = _drawable(table.iloc[:, table.columns.get_loc("cutoff") - 1])
+    times = _drawable(table.iloc[:, time])
     levels = table.loc[:, "mean":"base"].columns[1:-1]
 
     figure, (above, below) = pyplot.subplots(
@@ -48,7 +51,7 @@ def plot_forecast(forecast: Any, id: Hashable | None = None, actuals: pd.Series 
     above.fill_between(times, table[levels[0]], table[levels[-1]], color=BLUE, alpha=0.15, lw=0, label=band)
     above.plot(times, table["base"], color=GREY, marker=".", label="base")
     above.plot(times, table["mean"], color=BLUE, marker=".", label="adapted")
-    above.set_title(" ".join(str(id).split()), parse_math=False)
+    above.set_title(printable(id), parse_math=False)
     _stack(below, times, table.filter(regex=f"^{EFFECT}"))
     below.set_ylabel("Adapted minus base")
     if isinstance(times, pd.DatetimeIndex):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.tables import some
+from ..data.columns import some
 from ..predictor import TTAPredictor
 from ..scores import ADAPTED, BASE, COUNT, METRICS, NAIVE, TERMS, as_loss, losses, metrics
 from .luck import FEWEST_UNITS, NO_INTERVAL, Units, in_blocks

@@ -13,6 +13,13 @@ def percent_gain(error: Any, base_error: Any) -> Any:
     return 100 * (1 - error / base_error)
 
 
+def printable(name: Any) -> str:
+    """A name on one line, without control characters: they would break a picture or steer a terminal."""
+    return "".join(
+        each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in " ".join(str(name).split())
+    )
+
+
 def failure_lines(failures: pd.Series) -> list[str]:
     """A sentence for each base that failed."""
     return [

@@ -4,6 +4,7 @@ Each component of a stream has a version, which is one more than the number of i
 them, arrays that a component has gained start afresh. An adapter brings its own ``version`` and ``migrate``.
 """
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..arrays import NEVER, triangle
 from ..combine import trust
 from ..combine.guard import WIDTH_SOURCES
 from ..combine.record import Blocks
+from ..data.covariates import SPELLED
 from ..stream.experts import expert_names
 from .folder import StateError
 from .plain import kind_of
@@ -54,9 +56,23 @@ def _more_terms(arrays: Arrays) -> Arrays:
     return arrays | {"sums": np.concatenate([sums, pinball, 0 * pinball, 0 * pinball], -1)}
 
 
+def _spelled_labels(name: str) -> Callable[[Arrays], Arrays]:
+    """Labels such as "True" and "7" had the code of their text. Now they have that of their value."""
+    values = {float(zlib.crc32(text.encode())): float(value) for text, value in SPELLED.items()}
+
+    def migrate(arrays: Arrays) -> Arrays:
+        codes = arrays[name].copy()
+        spelled = np.isin(codes, list(values))
+        codes[spelled] = [values[code] for code in codes[spelled]]
+        return arrays | {name: codes}
+
+    return migrate
+
+
 MIGRATIONS: dict[str, list[Callable[[Arrays], Arrays]]] = {
     "history": [_rows_to_cells],
-    "covariate": [_rows_to_cells],
+    "covariate": [_rows_to_cells, _spelled_labels("cells")],
+    "store": [_spelled_labels("static")],
     "metrics": [_more_statuses, _more_terms],
     "scales": [dict],  # version 2 has the regime, which is found when the series is next measured
 }

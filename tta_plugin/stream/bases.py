@@ -1,7 +1,6 @@
 """The stream's bases, called together. Among several, one that fails leaves NaN and the others carry on."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from datetime import date
 
@@ -16,6 +15,7 @@ from ..backbones import Backbone, Contexts, Forecast
 from ..combine.chain import has_failed, quantiles_of
 from ..data.grid import Grid
 from ..data.panel import Panel
+from ..notices import warn
 from .runner import Runner
 from .store import SeriesStore
 
@@ -112,7 +112,7 @@ class Bases:
         for name, fails in zip(self.several, failed.tolist(), strict=True):
             if fails:
                 cause = self._errors.get(name, "Its forecast is not finite.")
-                warnings.warn(f"The base {name!r} failed, and the others carry on. {cause}", stacklevel=2)
+                warn(f"The base {name!r} failed, and the others carry on. {cause}")
 
 
 def _as_far_as_it_can(runner: Runner, contexts: Contexts, errors: list[Exception]) -> Forecast:

@@ -1,6 +1,5 @@
 """Calls a backbone on windows, in bounded batches, and puts its output in one form."""
 
-import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from ..arrays import DECILES, batches, converted, interpolate, runs
 from ..backbones.gaps import fill_gaps, last_columns
 from ..backbones.isolation import backward_through_rnns
 from ..backbones.protocol import Backbone, Contexts, Forecast
+from ..notices import warn
 from .catalog import BaseCatalog
 from .store import SeriesStore
 
@@ -58,9 +58,7 @@ class Runner:
         native = backbone.levels
         beyond = [level for level in levels if native and not native[0] <= level <= native[-1]]
         if set(beyond) - set(DECILES):
-            warnings.warn(
-                f"The base gives levels {native[0]} to {native[-1]}; {beyond} are extrapolated.", stacklevel=2
-            )
+            warn(f"The base gives levels {native[0]} to {native[-1]}; {beyond} are extrapolated.")
 
     def with_backbone(self, backbone: Backbone) -> "Runner":
         return Runner(backbone, self.horizon, self.context_length, self.levels, self.channels, self.alone)

@@ -84,6 +84,10 @@ class SeriesStore(State):
             )
         return torch.cat(changed)
 
+    @property
+    def series(self) -> list[SeriesKey]:
+        return [key for key in self.index.keys if key is not None]
+
     def ends(self, keys: Sequence[SeriesKey]) -> np.ndarray:
         """The last step held for each of these series, or ``NEVER``."""
         return self.by_key(self.history.peek("end"), keys, NEVER)
@@ -239,7 +243,10 @@ class SeriesStore(State):
             begin = releases.rows_through(owner, requests.since)
             request, rows = ranges(begin, releases.rows_through(owner, requests.cutoff) - begin)
             cells = map(self.tensor, (slot[request], releases.step[rows], releases.value[rows]))
-            changed.append(self.buffers[name].write(*cells)[0])
+            buffer = self.buffers[name]
+            ends = buffer.peek("end")
+            changed.append(buffer.write(*cells)[0])
+            changed.append((buffer.peek("end") > ends).nonzero()[:, 0])  # a forecast may have lacked these
         for name, values in given.static.items():
             held = self["static"][:, self.kept.static.index(name)]
             filled = ~np.isnan(values[owner])

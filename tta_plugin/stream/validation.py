@@ -1,6 +1,5 @@
 """What a panel must meet before the loop sees it. Each check raises a ``ValueError`` that names the cause."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,11 @@ from scipy import sparse
 
 from ..arrays import NEVER, first_true
 from ..config import LARGEST_STATE_GB, MOST_SERIES, require_count
+from ..data.columns import some
 from ..data.grid import zone_name
 from ..data.hierarchy import Hierarchy
 from ..data.panel import Panel, Requests, SeriesKey
-from ..data.tables import some
+from ..notices import warn
 from .buffer import SLACK
 from .catalog import BaseCatalog
 from .store import SeriesStore
@@ -35,14 +35,19 @@ def check_rows(stream: Stream, panel: Panel, zone: Any) -> None:
         store.zone = name
     elif (store.zone is None) != (name is None):
         raise ValueError(
-            f"Earlier times had {store.zone or 'no time zone'}, but these have {name or 'none'}."
+            f"Earlier times had {store.zone or 'no time zone'}, but these have {name or 'none'}. "
+            + (
+                f"If they are on that clock too, pass timezone={store.zone!r}."
+                if store.zone
+                else "Leave it out."
+            )
         )
     slots = store.index.find(panel.keys)
     phases = np.append(store.index.peek("phase").cpu().numpy(), -1)[slots]
     if (series := first_true((phases >= 0) & (phases != panel.phase))) is not None:
         raise ValueError(
             f"The new times of series {panel.keys[series].id!r} are off the grid of its earlier ones. "
-            "If they jitter, pass freq=..."
+            f"If they jitter, pass freq={store.grid.freq!r}."
         )
     ends = np.append(store.history.peek("end").cpu().numpy(), NEVER)[slots]
     _check_gaps(store, panel, ends, stream.settings.max_gap)
@@ -70,13 +75,13 @@ def check_requests(stream: Stream, panel: Panel, needs_future: bool, optional: t
     if needs_future and any(expert.adapter.reads_covariates for expert in stream.experts):
         read = store.kept.future
     for name in read:
-        short = _covariate_ends(store, panel, name) < asked.cutoff + stream.task.horizon
+        short = _lacks_steps(store, panel, name, stream.task.horizon)
         if (request := first_true(short)) is not None:
             id = panel.keys[asked.series[request]].id
-            lack = f"the covariate {name!r} of series {id!r} for the next {stream.task.horizon} steps"
+            lack = f"the covariate {name!r} of series {id!r} for each of the next {stream.task.horizon} steps"
             if name not in optional:
                 raise ValueError(f"The predictor needs {lack}: pass it in future_df.")
-            warnings.warn(f"The adapters do less without {lack}: pass it in future_df.", stacklevel=3)
+            warn(f"The adapters do less without {lack}: pass it in future_df.")
 
 
 def _check_hierarchy(hierarchy: Hierarchy, store: SeriesStore, panel: Panel) -> None:
@@ -101,11 +106,9 @@ def _check_members(hierarchy: Hierarchy, places: np.ndarray, asked: Requests) ->
     totals = present[: hierarchy.totals]
     members = totals * (hierarchy.sums @ present[hierarchy.totals :])
     if (total := first_true(members.sum(1) < totals.sum(1) * hierarchy.sums.sum(1))) is not None:
-        warnings.warn(
+        warn(
             f"The total {hierarchy.ids[total]!r} is forecast without some of its members, "
-            f"which are absent or "
-            "end at another time. The others need not add up to it.",
-            stacklevel=5,
+            "which are absent or end at another time. The others need not add up to it."
         )
 
 
@@ -133,17 +136,17 @@ def _check_sums(
         )
 
 
-def _covariate_ends(store: SeriesStore, panel: Panel, name: str) -> np.ndarray:
-    """For each request, the last step of this covariate that is held or comes with the panel."""
+def _lacks_steps(store: SeriesStore, panel: Panel, name: str, horizon: int) -> np.ndarray:
+    """For each request: whether a step of its horizon is neither held of this covariate, nor has a row."""
     asked = panel.requests
-    ends = store.by_key(store.buffers[name].peek("end"), panel.keys, NEVER)[asked.series]
+    held = store.by_key(store.buffers[name].peek("end"), panel.keys, NEVER)[asked.series].clip(asked.cutoff)
+    lacking = asked.cutoff + horizon - held
     releases = None if panel.covariates is None else panel.covariates.dynamic.get(name)
     if releases is not None:
         owner = panel.owners[asked.series]
-        stop = releases.rows_through(owner.clip(0), asked.cutoff)
-        given = (owner >= 0) & (stop > releases.offsets[owner])
-        ends[given] = np.maximum(ends[given], releases.step[stop[given] - 1])
-    return ends
+        begin, end = (releases.rows_through(owner.clip(0), each) for each in (held - horizon, asked.cutoff))
+        lacking -= (end - begin).clip(0) * (owner >= 0)
+    return np.asarray(lacking > 0)
 
 
 def _check_gaps(store: SeriesStore, panel: Panel, ends: np.ndarray, max_gap: int | None) -> None:
@@ -162,7 +165,7 @@ def _check_gaps(store: SeriesStore, panel: Panel, ends: np.ndarray, max_gap: int
         times = store.grid.stamps(panel.step[row] - [jump[row], 0], panel.phase[[series] * 2], store.zone)
         raise ValueError(
             f"Series {panel.keys[series].id!r} jumps from {times[0]} to {times[1]}, {reason}. "
-            f"Is a time mistyped? If not, pass max_gap=... of {jump[row]} or more."
+            f"Is a time mistyped? If not, pass max_gap={jump[row]}."
         )
 
 

@@ -1,6 +1,5 @@
 """RAF, retrieval-augmented forecasting (Tire et al.), with distances between standardised contexts."""
 
-import warnings
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from ...arrays import NEVER
 from ...backbones.gaps import fill_gaps
+from ...notices import warn
 from ...state import State
 from ..protocol import Proposal, require_positive
 from ..windows import Task, Windows
@@ -38,7 +38,7 @@ class RAF(Retriever):
     def start(self, task: Task) -> State:
         length = self._length(task)
         if not length:
-            warnings.warn(f"{self.describe(task)}.", stacklevel=2)
+            warn(f"{self.describe(task)}.")
         return State(
             empty_library(key=length, segment=length + task.horizon), {"studied": torch.tensor(NEVER)}
         )
