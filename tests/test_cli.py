@@ -52,6 +52,7 @@ def read(tmp_path, content, encoding="utf-8-sig", decimal=None, **arguments):
         CLEAN.replace(",", " , ").replace("\n", ",,\n"),
         CLEAN.replace("unique_id,ds,y", "Unique Id,DS,Y"),
         DF.assign(y=DF["y"].map("{:,.2f}".format)).to_csv(index=False),
+        DF.assign(y=DF["y"].map("${:,.2f}".format)).to_csv(index=False),
         *map(dated, ["%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y/%m/%d %H:%M", "%d %b %Y %H:%M", "%Y%m%d%H"]),
     ],
     ids=lambda content: repr(content[:45]),

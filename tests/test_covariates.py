@@ -112,7 +112,9 @@ def test_named_covariates_that_nothing_reads_are_kept_with_a_warning():
 
 def test_missing_future_covariates_are_refused_before_the_base_runs(monkeypatch):
     monkeypatch.setattr(Greedy, "forecast", None)
-    with pytest.raises(ValueError, match="needs the covariate 'price' of series 's0' for the next 4 steps"):
+    with pytest.raises(
+        ValueError, match="needs the covariate 'price' of series 's0' for each of the next 4 steps"
+    ):
         greedy(future_covariates="price").predict_df(DF)
 
 

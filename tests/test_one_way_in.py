@@ -210,3 +210,12 @@ def test_labels_that_an_earlier_state_held_as_text_get_the_code_of_their_value()
     codes = np.array([crc32(b"True"), crc32(b"12"), crc32(b"sale"), 2.5, np.nan])
     found = migrate("covariate:offer", {"cells": codes}, 2, None)["cells"]
     np.testing.assert_array_equal(found, [1, 12, crc32(b"sale"), 2.5, np.nan])
+
+
+def test_numbers_that_the_future_frame_holds_as_text():
+    df = SHOP.assign(on_offer=1.5 * PROMOTED)
+    model = TTAPredictor("seasonal-naive", "network", prediction_length=8)
+    expected = model.predict_df(df[:-8], df[-8:])
+    pd.testing.assert_frame_equal(model.predict_df(df[:-8], df[-8:].astype({"on_offer": str})), expected)
+    with pytest.raises(ValueError, match="'on_offer' must hold numbers"):
+        model.predict_df(df[:-8], df[-8:].assign(on_offer="tbd"))

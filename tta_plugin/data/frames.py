@@ -223,7 +223,12 @@ class Frame:
         return times
 
     def _covariate(self, column: pd.Series) -> np.ndarray:
-        if _holds_labels(column):
+        own = self.df.get(column.name)
+        if _holds_labels(column) and own is not None and own.dtype.kind == "f" and (own % 1 > 0).any():
+            values = read_numbers(
+                column.astype(object).map(_as_number)
+            )  # the history shows these are no labels
+        elif _holds_labels(column):
             codes, labels = pd.factorize(column)
             values = np.array([*map(label_code, labels), np.nan])[codes]
         else:
@@ -260,6 +265,13 @@ def _spelled_as(df: pd.DataFrame, others: Collection[Hashable]) -> pd.DataFrame:
     unmatched = {plain_name(name): name for name in df.columns if name not in others}
     names = {name: wanted[plain] for plain, name in unmatched.items() if plain in wanted}
     return df.rename(columns=names) if names else df
+
+
+def _as_number(value: Any) -> Any:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return value
 
 
 def _as_text(id: Hashable) -> Hashable:

@@ -81,7 +81,7 @@ def with_numbers(
     """Columns of mostly numbers as floats, under one decimal mark for all; the others as text."""
     if text.empty:
         return {}
-    cells = pd.concat([column for _, column in text.items()])
+    cells = pd.concat([_without_sign(column) for _, column in text.items()])
 
     def shaped(values: pd.Series | np.ndarray, kind: type = bool) -> np.ndarray:
         return np.asarray(values, kind).reshape(-1, len(text))
@@ -111,6 +111,14 @@ def with_numbers(
         name: readings[mark][place] if numeric[place] else text[name].astype(object).mask(missing[place])
         for place, name in enumerate(text.columns)
     }
+
+
+def _without_sign(column: pd.Series) -> pd.Series:
+    """Without a currency or percent sign that all of its values have."""
+    for sign in set("$€£¥₹%") & set("".join(column[:SAMPLE])):
+        if (column.str.contains(sign, regex=False) | column.str.lower().isin(MISSING)).all():
+            return column.str.replace(sign, "", regex=False).str.strip()
+    return column
 
 
 def _numbers(cells: pd.Series, decimal: str) -> np.ndarray:
