@@ -265,7 +265,7 @@ def test_several_of_its_models_from_python_and_the_command_line(tmp_path, capsys
 def test_a_missing_covariate_is_named(with_exogenous):
     with pytest.raises(ValueError, match=r"needs the covariates \['visits'\]"):
         TTAPredictor(with_exogenous).predict_df(COVARIATES.drop(columns="visits"))
-    with pytest.raises(ValueError, match="covariate 'price' of series 's0' for the next 6 steps"):
+    with pytest.raises(ValueError, match="covariate 'price' of series 's0' for each of the next 6 steps"):
         TTAPredictor(with_exogenous).predict_df(COVARIATES)
 
 
