@@ -12,7 +12,7 @@ test: .venv/unpinned
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 # AutoGluon needs chronos-forecasting 2.3 and Python 3.13, so it gets an environment of its own.
 autogluon:

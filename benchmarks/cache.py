@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +49,8 @@ class Cached(Backbone):
         found = {key: row[0] for key in keys if (row := self.store.execute(query, (key,)).fetchone())}
         missing = torch.tensor([key not in found for key in keys])
         if missing.any():
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-                quantiles = self.backbone.forecast(contexts[missing.repeat_interleave(sizes)]).quantiles
+            rows = replace(contexts[missing.repeat_interleave(sizes)], autocast=self.bfloat16)
+            quantiles = self.backbone.run(rows).quantiles
             windows = quantiles.float().cpu().split(sizes[missing].tolist())
             absent = [key for key in keys if key not in found]
             new = {key: window.numpy().tobytes() for key, window in zip(absent, windows, strict=True)}

@@ -60,9 +60,14 @@ class Job:
             {"item_id": id, "start": START, "target": row[:end]} for id, row in targets for end in self.ends
         ]
 
-    def predictor(self, base: Any, adapter: str = "blend", warmup: Any = 0) -> TTAPredictor:
+    def predictor(self, base: Any, adapter: str = "blend", warmup: Any = 0, **options: Any) -> TTAPredictor:
         return TTAPredictor(
-            base, adapter, prediction_length=self.horizon, context_length=self.context_length, warmup=warmup
+            base,
+            adapter,
+            prediction_length=self.horizon,
+            context_length=self.context_length,
+            warmup=warmup,
+            **options,
         )
 
     def through(self, interface: str) -> Callable[[TTAPredictor], Any]:

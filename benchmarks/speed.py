@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from tta_plugin import TTAPredictor
@@ -110,6 +111,54 @@ def ticks(args: argparse.Namespace) -> Rows:
         )
 
 
+def steady(args: argparse.Namespace) -> Rows:
+    """Ticks after the first call on Chronos-Bolt tiny, training included, in turns with bare calls."""
+    pipeline = bases.pipeline(BOLT)
+    for series, count in ((10, 96), (100, 48)):
+        for length in (512, 2048):
+            job = Job(series, 4000, 1 + count * 512 // length, 1, context_length=length)
+            predictor = job.predictor(pipeline, warmup=2)
+            predictor.predict_df(job.rows(0, job.ends[0]))
+            seconds = np.zeros(2)
+            for end, contexts in zip(job.ends[1:], torch.tensor(job.contexts()[1:]), strict=True):
+                seconds[0] += timed(pipeline.predict_quantiles, contexts, job.horizon)[0]
+                seconds[1] += timed(predictor.predict_df, job.rows(end - 1, end))[0]
+            bare, adapted = 1000 * seconds / (job.windows - 1)
+            row = {"Bare, ms": bare, "Adapted, ms": adapted, "Ratio": f"{adapted / bare:.2f}"}
+            yield f"{series} series, context {length:,}", row
+
+
+def ragged(args: argparse.Namespace) -> Rows:
+    """The first call on 1,000 daily series of 400 steps, which end together or at random over three years."""
+    df = Job(1000, 400, 1, 1).rows(0, 400)
+    together = df.assign(ds=np.tile(pd.date_range("2021", periods=400), 1000))
+    later = np.random.default_rng(0).integers(1095, size=1000).repeat(400).astype("m8[D]")
+    for name in ("seasonal-naive", BOLT):
+        base = bases.pipeline(name) if name == BOLT else name
+        first, second = (
+            timed(TTAPredictor(base, prediction_length=14).predict_df, rows)[0]
+            for rows in (together, together.assign(ds=together["ds"] + later))
+        )
+        yield name, {"Together, s": first, "At random, s": second, "Ratio": second / first}
+
+
+def _cutoff_by_cutoff(pipeline: Any, contexts: torch.Tensor, horizon: int) -> list[Any]:
+    return [pipeline.predict_quantiles(each, horizon) for each in contexts]
+
+
+def autocast(args: argparse.Namespace) -> Rows:
+    """Backtests on Chronos-2 at context 2,048, over the stock pipeline's frozen forecasts of those windows."""
+    pipeline = bases.pipeline("chronos-2")
+    for job in (Job(10, 4000, 60, 24, context_length=2048), Job(200, 4000, 30, 24, context_length=2048)):
+        contexts = torch.tensor(job.contexts())[:, :, None]
+        jobs = {"Stock": partial(_cutoff_by_cutoff, pipeline, contexts, job.horizon)}
+        jobs |= {
+            f"`autocast={choice}`": _new(job, "backtest", pipeline, "blend", warmup="auto", autocast=choice)
+            for choice in (False, True)
+        }
+        yield str(job), _ratios(fastest(jobs, args.rounds))
+
+
 def libraries(args: argparse.Namespace) -> Rows:
     """Each backbone against its library's own way to do the same job."""
     for label, make in LIBRARIES.items():
@@ -202,7 +251,9 @@ def _against_literal(name: str, panel: data.Panel, horizon: int, rounds: int) ->
 
 
 if __name__ == "__main__":
-    parser = table_parser(__doc__, overhead, warmup, ticks, libraries, adapters, chores, literal)
+    parser = table_parser(
+        __doc__, overhead, warmup, ticks, steady, ragged, autocast, libraries, adapters, chores, literal
+    )
     parser.add_argument("--bases", nargs="+", default=[BOLT, "chronos-2"], help="for overhead")
     parser.add_argument("--only", default="", help="for libraries and literal: the rows with this text")
     parser.add_argument("--rounds", type=int, default=2)

@@ -211,3 +211,34 @@ def test_a_state_saved_as_published_loads_with_the_guard_on(tmp_path):
     model.save(tmp_path)
     result = backtest(TTAPredictor.load(tmp_path, guard=True), DF, n_windows=20)
     assert result.weights["base"].iloc[0] == 1 > result.weights["base"].iloc[-1]
+
+
+def test_a_save_writes_only_what_the_history_has_gained(tmp_path):
+    df = frame(waves(20, 9000)).assign(price=lambda df: df["y"].round().where(df.index % 50 > 0))
+    times = df["ds"].unique()
+    model = TTAPredictor(
+        "seasonal-naive", "ridge", prediction_length=4, history_length=7000, past_covariates="price"
+    )
+
+    def saved(rows):
+        """The files that are new."""
+        before = set(tmp_path.glob("arrays-*"))
+        model.update(rows).save(tmp_path)
+        assert same_state(TTAPredictor.load(tmp_path).get_state(), model.get_state())
+        assert len(list(tmp_path.glob("arrays-*"))) == 2
+        return sum(path.stat().st_size for path in set(tmp_path.glob("arrays-*")) - before)
+
+    whole = saved(df[df["ds"] < times[8000]])
+    assert saved(df[df["ds"].between(times[8000], times[8010])]) < whole / 5
+    assert saved(df[df["ds"] == times[7990]].assign(y=1.0)) < whole / 5
+    assert saved(frame(waves(1, 50), ids=["new"]).assign(price=1.0)) < whole / 5
+    assert saved(df[df["ds"].between(times[8011], times[8900])]) > 0.9 * whole
+    model.reset(["s3"])
+    assert saved(df[:0]) > 0.9 * whole  # so that its values leave the disk
+
+    copy = max(tmp_path.glob("arrays-*"), key=lambda path: path.stat().st_size)
+    copy.write_bytes(copy.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(StateError, match="damaged"):
+        TTAPredictor.load(tmp_path)
+    model.save(tmp_path)
+    assert same_state(TTAPredictor.load(tmp_path).get_state(), model.get_state())

@@ -35,6 +35,10 @@ from .stream.validation import check_requests
 DEFAULT_SHARE = 0.2
 
 
+class NoWindowError(ValueError):
+    """The data are too short for a single window."""
+
+
 def backtest(
     predictor: TTAPredictor,
     data: Any,
@@ -157,7 +161,7 @@ class _Runs:
             self.seconds[name] += time.perf_counter() - began
             actual = stream.store.tensor(self.truth.targets(rows))
             actual[forecast.status == Status.BASE_FAILED] = torch.nan
-            board.add(rows, forecast.mean, forecast.quantiles, actual)
+            board.add(self.truth, rows, forecast.mean, forecast.quantiles, actual)
             if stream is self.stream:
                 self._observe(rows, forecast, actual)
             self.bar.scored(len(rows))
@@ -173,6 +177,7 @@ class _Runs:
         forecasts = None
         if self.kept:
             columns = self.kept | {"actual": self.truth.targets(slice(None))}
+            columns |= {"series": panel.requests.series, "moment": self.truth.moment}
             forecasts = source.layout.table(
                 panel, grid, columns, predictor.settings.quantile_levels, self.lead_time
             )
@@ -188,6 +193,10 @@ class _Runs:
             weights_table(self.stream, shares).set_axis(cutoffs),
             pd.Series(self.failures, self.bases.several),
             {name: self.boards[name] for name in (BASE, *self.seconds, *self.alone, NAIVE)},
+            pd.Index([key.name for key in panel.keys], name="series", tupleize_cols=False),
+            pd.RangeIndex(self.lead_time + 1, self.horizon + 1, name="lead"),
+            self.truth.groups.by_series,
+            {name: grouping.labels for name, grouping in self.truth.groups.by_row.items()},
             cutoffs,
             int((np.searchsorted(steps, steps + self.horizon) - np.arange(len(steps))).max()),
             self._correlation(),
@@ -207,18 +216,20 @@ class _Runs:
     def _observe(self, rows: np.ndarray, forecast: AdaptedForecast, actual: torch.Tensor) -> None:
         stream = self.stream
         season = self.stream.task.season
-        self.boards[BASE].add(rows, forecast.base_mean, forecast.base_quantiles, actual)
+        self.boards[BASE].add(self.truth, rows, forecast.base_mean, forecast.base_quantiles, actual)
         if forecast.lineup is not None:
             for name, each in zip(
                 (AVERAGE, *self.bases.several), forecast.lineup.average_and_each(), strict=True
             ):
-                self.boards[name].add(rows, each.mean, quantiles_of(each), actual)
+                self.boards[name].add(self.truth, rows, each.mean, quantiles_of(each), actual)
             self.failures += forecast.lineup.failed.sum(0).cpu().numpy()
         past = stream.store.tensor(self.truth.around(rows, 1 - season, 0))
         if past.isnan().any():
             past = stream.store.tensor(self.truth.around(rows, 1 - max(4 * season, 512), 0))
         naive = repeat_season(past, season, self.horizon)[:, self.lead_time :]
-        self.boards[NAIVE].add(rows, naive, naive[..., None].expand_as(forecast.quantiles), actual)
+        self.boards[NAIVE].add(
+            self.truth, rows, naive, naive[..., None].expand_as(forecast.quantiles), actual
+        )
         self.statuses += np.bincount(forecast.status.cpu().numpy(), minlength=len(Status))
         if forecast.shares is not None:
             np.add.at(self.shares, self.truth.moment[rows], forecast.shares.cpu().numpy())
@@ -288,5 +299,5 @@ def _rolling(
     if not len(panel.requests):
         where = "" if start is None else f" from {start} on"
         subject = "recorded forecast is" if recorded else "series has a history"
-        raise ValueError(f"No {subject} followed by a whole horizon of {horizon} steps{where}.")
+        raise NoWindowError(f"No {subject} followed by a whole horizon of {horizon} steps{where}.")
     return panel

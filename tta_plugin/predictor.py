@@ -24,7 +24,7 @@ from .data.calendar import Holidays
 from .data.columns import Columns
 from .data.covariates import MASK, Covariates
 from .data.grid import Grid
-from .data.hierarchy import links_of
+from .data.hierarchy import Links, links_of
 from .data.panel import Panel
 from .data.placing import Duplicates
 from .data.reader import Reader, Source
@@ -46,8 +46,6 @@ from .stream.stream import Stream
 from .stream.validation import check_requests, check_rows
 
 Names = str | Sequence[str] | None
-LOADED = ""
-"""Among the revisions that a predictor knows by folder, the key of the one that it came from."""
 
 
 class TTAPredictor(Predictor):
@@ -127,6 +125,8 @@ class TTAPredictor(Predictor):
     hierarchy
         A mapping from id to parent id, or a summing frame as in hierarchicalforecast. Means and paths then
         add up.
+    autocast
+        Whether a pretrained transformer runs in bfloat16, on a device where that is faster.
     """
 
     def __init__(
@@ -163,6 +163,7 @@ class TTAPredictor(Predictor):
         static_covariates: Names = None,
         holidays: Any = None,
         hierarchy: Any = None,
+        autocast: bool = False,
     ) -> None:
         # Predictor.__init__ is skipped: it only stores a horizon, which may not be known yet.
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "base")}
@@ -206,6 +207,8 @@ class TTAPredictor(Predictor):
         }
         self._bases = named_bases(base, model, columns, taken)
         backbones = [each.backbone for each in self._bases]
+        if autocast and not any(backbone.trunk for backbone in backbones):
+            warn("autocast has no effect on this base: it serves Chronos, Moirai, TimesFM 2.5 and Toto.")
         for backbone in backbones if prediction_length is not None else ():
             backbone.require_horizon(prediction_length or 0)
         self._arguments["hierarchy"] = self.settings.hierarchy
@@ -216,7 +219,7 @@ class TTAPredictor(Predictor):
             None if names is None else tuple(_as_list(names))
             for names in (past_covariates, future_covariates, static_covariates)
         )
-        self._reader = Reader(
+        self.reader = Reader(
             replace(columns, mask=next((each.mask_column for each in backbones if each.mask_column), None)),
             grid,
             duplicates,
@@ -239,18 +242,18 @@ class TTAPredictor(Predictor):
             "static_covariates": static,
         }
         self._stream: Stream | None = None
-        self._revisions: dict[str, str] = {}
+        self._revisions = folder.Revisions()
         self._lock = RLock()
 
     @property
     def prediction_length(self) -> int:
         """The horizon: as fixed by the first call, as given, or the base's own."""
-        return self._horizon_for(self._reader.grid, channels=1, season=1)
+        return self._horizon_for(self.reader.grid, channels=1, season=1)
 
     @property
     def lead_time(self) -> int:
         """The steps that are skipped before the horizon: as given, or the base's own."""
-        return self._lead_time_for(self._reader.grid)
+        return self._lead_time_for(self.reader.grid)
 
     @property
     def adapters(self) -> list[str]:
@@ -292,11 +295,11 @@ class TTAPredictor(Predictor):
         """
         wanted = Wanted(output or self.output, num_samples)
         with self._lock:
-            entries = self._reader.entries(dataset, self._store)
+            entries = self.reader.entries(dataset, self._store)
             if not entries.entries:
                 return iter(())
             with self.transaction(entries, self._test_horizon(dataset, entries.grid)) as (stream, panel):
-                entries.require_future(self._reader.read_by_bases(stream.store.kept), stream.task.horizon)
+                entries.require_future(self.reader.read_by_bases(stream.store.kept), stream.task.horizon)
                 check_requests(stream, panel, needs_future=False)
                 answers = loop.forecast(stream, panel, samples=wanted.samples and num_samples is None)
                 columns = collect(answers, len(panel.requests), stream, wanted)
@@ -345,19 +348,19 @@ class TTAPredictor(Predictor):
         """
         wanted = Wanted(output, num_samples, cumulative, explain)
         with self._lock:
-            frame = self._reader.frame(df, self._store, future_df)
+            frame = self.reader.frame(df, self._store, future_df)
             handed = {}
             horizon = None
             if base_forecast is not None:
                 table = to_pandas(base_forecast)
-                handed = handed_in(table, self._bases, self._reader.columns_of(table))
+                handed = handed_in(table, self._bases, self.reader.columns_of(table))
                 horizon = self._fixed_horizon or self._handed_horizon(handed)
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
                 check_requests(
-                    stream, panel, len(handed) < len(self._bases), self._reader.optional(stream.store.kept)
+                    stream, panel, len(handed) < len(self._bases), self.reader.optional(stream.store.kept)
                 )
-                if unused := self._reader.unused(frame, stream.store.kept):
+                if unused := self.reader.unused(frame, stream.store.kept):
                     warn(f"No base or adapter reads the columns {unused} of future_df.")
                 answers = loop.forecast(stream, panel, stream.bases.with_backbones(handed), afresh=explain)
                 columns = collect(answers, len(panel.requests), stream, wanted)
@@ -368,7 +371,7 @@ class TTAPredictor(Predictor):
 
     def update(self, df: Any) -> Self:
         """Reveal actuals without forecasting. A NaN is not learned from, but a value that replaces it is."""
-        with self._lock, self.transaction(self._reader.frame(df, self._store)) as (stream, panel):
+        with self._lock, self.transaction(self.reader.frame(df, self._store)) as (stream, panel):
             stream.update(panel)
         return self
 
@@ -443,9 +446,9 @@ class TTAPredictor(Predictor):
             arrays, stream_header = ({}, {}) if stream is None else checkpoint.snapshot(stream)
             bases = provenance.describe(self.base, self._bases, stream)
             header = {"bases": bases, "arguments": to_plain(self._arguments), "stream": stream_header}
-            place = str(Path(path).resolve())
-            replaces = None if overwrite else self._revisions.get(place) or self._revisions.get(LOADED, "")
-            self._revisions = self._revisions | {place: folder.write(Path(path), arrays, header, replaces)}
+            replaces = None if overwrite else self._revisions.of(Path(path))
+            revision = folder.write(Path(path), arrays, header, replaces)
+            self._revisions = self._revisions.saved(Path(path), revision)
 
     @classmethod
     def load(
@@ -466,6 +469,8 @@ class TTAPredictor(Predictor):
         if on_base_change not in ("error", "keep_history"):
             raise ValueError(f"on_base_change must be 'error' or 'keep_history', not {on_base_change!r}.")
         arrays, header = folder.read(Path(path))
+        if "shards" in header:
+            raise folder.StateError(f"{path} holds shards: open it with ShardedPredictor.load.")
         saved = (
             migrations.upgrade_arguments(header["arguments"])
             if header["format"] == 1
@@ -475,7 +480,7 @@ class TTAPredictor(Predictor):
         kept = {name: from_plain(value) for name, value in saved.items() if name not in arguments}
         entries = provenance.saved_bases(header)
         predictor = cls(provenance.reloaded(entries) if base is None else base, **kept, **arguments)
-        predictor._revisions = {LOADED: header["revision"]}
+        predictor._revisions = folder.Revisions(header["revision"])
         if not header["stream"]:
             return predictor
         channels = header["stream"]["channels"]
@@ -516,9 +521,24 @@ class TTAPredictor(Predictor):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__ = attributes | {"_lock": RLock()}
 
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [each.backbone for each in self._bases]
+
+    def prepare(self, df: Any, future_df: Any = None) -> Self:
+        """Fix the calendar, the horizon and the covariates from these rows, but keep none of them."""
+        with self._lock, self.transaction(self.reader.frame(df, self._store, future_df)):
+            return self
+
+    def for_shard(self, hierarchy: Links, last_step: int | None) -> Self:
+        """Make a new predictor serve part of a panel: with that part's links, and the whole's last step."""
+        self.settings = replace(self.settings, hierarchy=hierarchy)
+        self.reader = replace(self.reader, last_step=last_step)
+        return self
+
     def read(self, data: Any) -> Source:
         """Whole series, as a frame or a GluonTS data set, under this predictor's arguments."""
-        return self._reader.whole_series(data, self._store)
+        return self.reader.whole_series(data, self._store)
 
     @contextmanager
     def transaction(
@@ -527,13 +547,13 @@ class TTAPredictor(Predictor):
         """The stream and the source's checked panel. What the block changes lasts only if it succeeds."""
         stream = self._stream
         if stream is None:
-            covariates = self._reader.covariates(source, self._adapters_read_covariates)
+            covariates = self.reader.covariates(source, self._adapters_read_covariates)
             stream = self._start(source.grid, horizon, source.panel.channels, covariates)
         with self._changing(stream, commit):
-            stream.store.kept = kept = stream.store.kept.known_ahead(self._reader.foreseen(source))
+            stream.store.kept = kept = stream.store.kept.known_ahead(self.reader.foreseen(source))
             stream.store.period_freqs = source.period_freqs
             check_rows(stream, source.panel, source.layout.zone)
-            yield stream, source.supplied(kept, stream.task.horizon, self._reader.optional(kept))
+            yield stream, source.supplied(kept, stream.task.horizon, self.reader.optional(kept))
         if commit:
             self._stream = stream
 
@@ -609,13 +629,13 @@ class TTAPredictor(Predictor):
         arrays, header = migrations.upgrade(arrays, header)
         covariates = Covariates(**from_plain(header["covariates"]))
         history_only = lineage is not None and not lineage.keeps_any
-        if history_only and not self._reader.takes_any:  # the new bases may need others
-            covariates = self._reader.needed.joined(covariates.among((*self._reader.named, MASK)))
+        if history_only and not self.reader.takes_any:  # the new bases may need others
+            covariates = self.reader.needed.joined(covariates.among((*self.reader.named, MASK)))
         elif lineage is not None and not lineage.is_unchanged:
-            covariates = covariates.joined(self._reader.needed).known_ahead(self._reader.needed.future)
+            covariates = covariates.joined(self.reader.needed).known_ahead(self.reader.needed.future)
         with self._lock, torch.inference_mode(False), torch.no_grad():
             stream = self._start(
-                self._reader.grid or Grid(*header["frequency"]),
+                self.reader.grid or Grid(*header["frequency"]),
                 self._arguments["prediction_length"] or header["prediction_length"],
                 header["channels"],
                 covariates,
@@ -651,7 +671,13 @@ class TTAPredictor(Predictor):
                 context_length = self._context_for(each.backbone, season)
                 alone = len(self._bases) == 1
                 runners[each.name] = Runner(
-                    each.backbone, horizon, context_length, self.settings.levels, channels, alone
+                    each.backbone,
+                    horizon,
+                    context_length,
+                    self.settings.levels,
+                    channels,
+                    alone,
+                    self._arguments["autocast"],
                 )
             return Stream(Bases(runners), self.settings, grid, season, covariates, warms_up, lead_time)
 

@@ -73,6 +73,9 @@ class _Quantiles(_Pipeline):
     def __init__(self, pipeline: Any) -> None:
         super().__init__(pipeline)
         self.levels = tuple(pipeline.quantiles)
+        self.trunk = tuple(
+            part for name, part in pipeline.model.named_children() if name in ("encoder", "decoder")
+        )
 
     def forecast(self, contexts: Contexts) -> Forecast:
         quantiles = self._quantiles(contexts).mT

@@ -44,6 +44,7 @@ class Moirai(Backbone):
     def __init__(self, model: Any, configured: bool) -> None:
         """A model that is not ``configured`` has no lengths or covariates of its own."""
         self.model = self.module = model
+        self.trunk = (model.module.encoder,)
         self.configured = configured
         self.stand_in = not isinstance(model, Moirai2Forecast)
         self.levels = () if self.stand_in else tuple(model.module.quantile_levels)

@@ -1,4 +1,8 @@
-"""Running a base in bfloat16."""
+"""Running a base's inner layers in bfloat16. Its scaling, and its first and last layers, keep their type."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -9,3 +13,20 @@ def bfloat16_is_faster(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and any(features.get(name) for name in ("amx_bf16", "avx512_bf16"))
+
+
+@contextmanager
+def in_bfloat16(layers: Sequence[torch.nn.Module], device: torch.device) -> Iterator[None]:
+    """Turn autocast on while each of these runs. Their residual sums, and so their outputs, stay float32."""
+    with ExitStack() as hooks, ExitStack() as autocast:
+
+        def enter(*_: Any) -> None:
+            autocast.enter_context(torch.autocast(device.type, torch.bfloat16))
+
+        def leave(*_: Any) -> None:
+            autocast.close()
+
+        for layer in layers if bfloat16_is_faster(device) else ():
+            hooks.enter_context(layer.register_forward_pre_hook(enter))
+            hooks.enter_context(layer.register_forward_hook(leave))
+        yield

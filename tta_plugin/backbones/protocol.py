@@ -18,6 +18,7 @@ from ..data.covariates import Covariates, is_label_field
 from ..data.grid import Grid
 from ..data.panel import SeriesKey
 from .gaps import has_begun
+from .precision import in_bfloat16
 
 WILD_SAMPLE = 3.0
 """A sample is wild if it lies beyond the range of the context and the other samples by so many times that."""
@@ -68,6 +69,8 @@ class Contexts:
     _oldest: Tensor
     lead_time: int = 0
     """So many first leads of the horizon are not issued. They must still be finite."""
+    autocast: bool = False
+    """Whether the base's ``trunk`` may run in bfloat16."""
     altered: bool = False
     """Whether an adapter has changed ``values``. Then only the mean is used."""
 
@@ -233,6 +236,8 @@ class Backbone(ABC):
     """How many times the usual batch it takes, if its work per row is small."""
     module: torch.nn.Module | None = None
     """Its weights, if torch holds them."""
+    trunk: tuple[torch.nn.Module, ...] = ()
+    """The parts of it that do most of the work, and see only scaled values. These may run in bfloat16."""
     source: str | None = None
     """The hub id or folder that it came from, if it knows."""
 
@@ -242,7 +247,14 @@ class Backbone(ABC):
 
     def forecast_batches(self, batches: Sequence[Contexts]) -> Iterable[Forecast]:
         """The frozen forecasts of several batches, which need no gradient."""
-        return map(self.forecast, batches)
+        return map(self.run, batches)
+
+    def run(self, contexts: Contexts) -> Forecast:
+        """``forecast``, at the precision that is asked for."""
+        if not contexts.autocast:
+            return self.forecast(contexts)
+        with in_bfloat16(self.trunk, self.device):
+            return self.forecast(contexts)
 
     @property
     def device(self) -> torch.device:

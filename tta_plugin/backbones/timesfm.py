@@ -41,6 +41,7 @@ class TimesFM(Backbone):
 
     def __init__(self, model: Any) -> None:
         self.network = self.module = model.model
+        self.trunk = tuple(self.network.stacked_xf)
         self.config = model.forecast_config or DEFAULT_CONFIG
         self.context_length = self.config.max_context
         self.prediction_length = self.config.max_horizon

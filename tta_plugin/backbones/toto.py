@@ -33,6 +33,7 @@ class Toto(Backbone):
 
     def __init__(self, model: Any) -> None:
         self.model = self.module = model
+        self.trunk = (model.transformer,)
         self.levels = tuple(model.output_head.knots)
 
     def forecast(self, contexts: Contexts) -> Forecast:

@@ -54,6 +54,7 @@ class Arguments:
     warmup: Annotated[int | None, option("N", "The past windows to replay for a new series.")] = None
     season_length: Annotated[int | None, option("N", "The steps in the main cycle.")] = None
     seed: Annotated[int | None, option("N", "For the adapters, the paths and a base that samples.")] = None
+    autocast: Annotated[bool | None, option(None, "Run the base in bfloat16 where that is faster.")] = None
     freq: Annotated[
         str | None,
         option("FREQ", "Such as h, B, MS or 'D Sun-Thu'. Times that jitter go to the nearest step."),

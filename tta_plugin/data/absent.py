@@ -29,14 +29,18 @@ def refuse_if_zeros_are_left_out(panel: Panel) -> None:
         )
 
 
-def with_zeros(panel: Panel, ends: np.ndarray, grid: Grid, max_gap: int | None) -> tuple[Panel, np.ndarray]:
-    """The panel with a zero for each absent row up to its last step; and where its own rows are in that.
+def with_zeros(
+    panel: Panel, ends: np.ndarray, last: int | None, grid: Grid, max_gap: int | None
+) -> tuple[Panel, np.ndarray]:
+    """The panel with a zero for each absent row up to the ``last`` step, and where its own rows are in that.
 
     Zeros start after ``ends``, each series' last step from earlier calls, or at a new series' first row.
     """
-    _refuse_stray_step(panel, ends, grid, max_gap)
+    if last is None:
+        last = int(panel.step.max())
+        refuse_stray_step(panel.step, int(ends.max()), grid, max_gap)
     begin = np.where(ends == NEVER, panel.span[0], ends + 1)
-    added = np.maximum(0, panel.step.max() + 1 - begin)
+    added = np.maximum(0, last + 1 - begin)
     require_count("The number of rows with their zeros", int(added.sum()), least=0, most=MOST_FILLED_ROWS)
     is_revision = panel.step < begin[panel.series]
     revisions = np.bincount(panel.series[is_revision], minlength=len(begin))
@@ -54,15 +58,15 @@ def with_zeros(panel: Panel, ends: np.ndarray, grid: Grid, max_gap: int | None) 
     return Panel.of_rows(panel.keys, panel.phase, counts, step, value), places
 
 
-def _refuse_stray_step(panel: Panel, ends: np.ndarray, grid: Grid, max_gap: int | None) -> None:
-    """One mistyped time would fill every series with zeros up to it."""
-    steps = np.union1d(panel.step[panel.step > ends.max()], ends.max(keepdims=True))
+def refuse_stray_step(steps: np.ndarray, held: int, grid: Grid, max_gap: int | None) -> None:
+    """One mistyped time would fill every series with zeros up to it. ``held`` is the last earlier step."""
+    steps = np.union1d(steps[steps > held], held)
     steps = steps[steps > NEVER]
     gaps = np.diff(steps)
     usual = 3 * gaps[:-3].max(initial=1)
     limit = max_gap or max(usual, grid.steps_in(27), min(24, grid.steps_in(330) or 24))
     if (place := first_true(gaps > limit)) is not None:
-        before, after = grid.stamps(steps[place : place + 2], panel.phase[[0, 0]])
+        before, after = grid.stamps(steps[place : place + 2], np.zeros(2, np.int64))
         raise ValueError(
             f"No series has a row between {before} and {after}, so all would be zero there. Is a time "
             f"mistyped? If not, pass max_gap={gaps[place]}."

@@ -57,6 +57,8 @@ class Reader:
     """Whether a base reads whichever come."""
     trained: tuple[Columns, ...]
     """The columns that the bases were trained on."""
+    last_step: int | None = None
+    """If frames are parts of a larger table: that table's."""
 
     def __post_init__(self) -> None:
         for name, choices in (("duplicates", get_args(Duplicates)), ("absent", get_args(Absent))):
@@ -79,14 +81,15 @@ class Reader:
         panel = frame.panel
         if self.absent == "auto" and held is None:
             refuse_if_zeros_are_left_out(panel)
-        elif self.absent == "zero" and len(panel.step):
+        elif self.absent == "zero" and (len(panel.step) or self.last_step is not None):
             ends = np.full(len(panel.keys), NEVER)
             if held is not None and is_tick:
                 present = set(panel.keys)
                 silent = [key for key in held.series if key not in present and key.channel is None]
                 panel = panel.with_series(silent, held.phases([key.id for key in silent]))
                 ends = held.ends(panel.keys)
-            frame.panel, frame.places = with_zeros(panel, ends, frame.grid, self.max_gap)
+            if len(panel.keys):
+                frame.panel, frame.places = with_zeros(panel, ends, self.last_step, frame.grid, self.max_gap)
         return frame
 
     def columns_of(self, df: pd.DataFrame) -> Columns:

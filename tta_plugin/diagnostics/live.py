@@ -13,7 +13,7 @@ from ..stream.stream import Stream
 from .wording import as_html, as_text, failure_lines, percent_gain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """The forecasts asked for so far, scored as issued. Warm-up and ``fit`` are not counted."""
 
@@ -39,6 +39,8 @@ class Report:
     """If there are several bases: how many forecasts each failed to give."""
     metric: str
     """The one that the verdict and ``by_series`` use."""
+    sums: np.ndarray
+    """``(2, forecasts, terms)``: what ``metrics`` and ``recent`` are made of."""
 
     @property
     def verdict(self) -> str:
@@ -117,6 +119,7 @@ def report(stream: Stream, metric: str) -> Report:
         int(stream.expiry["expired"]),
         pd.Series(failures, several, np.int64),
         metric,
+        table.sum(0),
     )
 
 

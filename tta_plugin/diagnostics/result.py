@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..scores import BASE
 from .channels import ChannelAnalysis
 from .summary import BacktestScores
 
@@ -17,14 +16,15 @@ class BacktestResult(BacktestScores):
         """How far the series' residuals and corrections share a few directions. Needs ``keep_forecasts``."""
         if not self._columns:
             raise ValueError("The channel analysis needs backtest(..., keep_forecasts=True).")
-        truth = self._boards[BASE].truth
-        series = truth.requests.series
         columns = self._columns
+        series = columns["series"]
         shape = (2, series.max() + 1, len(self._cutoffs), columns["mean"].shape[1])
         if len(series) < shape[1] * shape[2] / 2:
             raise ValueError("The channel analysis needs series that are forecast from the same cutoffs.")
         table = np.full(shape, np.nan)
-        table[:, series, truth.moment] = np.array([columns["actual"], columns["mean"]]) - columns["base_mean"]
+        table[:, series, columns["moment"]] = (
+            np.array([columns["actual"], columns["mean"]]) - columns["base_mean"]
+        )
         return ChannelAnalysis.of(*table.reshape(2, shape[1], -1))
 
     def plot(self) -> Any:

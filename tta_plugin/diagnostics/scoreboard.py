@@ -73,7 +73,6 @@ class Scoreboard:
 
     def __init__(self, scorer: Scorer, truth: Truth) -> None:
         self.scorer = scorer
-        self.truth = truth
         self.by_series = np.zeros((len(truth.panel.keys), len(TERMS)))
         self.by_lead = np.zeros((len(truth.leads), len(TERMS)))
         self.by_cutoff = np.zeros((len(truth.steps), len(TERMS)))
@@ -85,8 +84,8 @@ class Scoreboard:
         self.below = np.zeros(len(scorer.levels))
         """How many actuals lay at or below each quantile."""
 
-    def add(self, rows: np.ndarray, mean: Tensor, quantiles: Tensor, actual: Tensor) -> None:
-        unit = torch.as_tensor(self.truth.seasonal_error[rows], device=actual.device)
+    def add(self, truth: Truth, rows: np.ndarray, mean: Tensor, quantiles: Tensor, actual: Tensor) -> None:
+        unit = torch.as_tensor(truth.seasonal_error[rows], device=actual.device)
         size = 1 + VALUES_PER_BATCH // (mean.shape[1] * 16)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
@@ -94,17 +93,17 @@ class Scoreboard:
                 mean[part], quantiles[part], actual[part], unit[part], bool(self.by_group)
             )
             windows, by_lead, below = (column.cpu().numpy() for column in sums[:3])
-            np.add.at(self.by_cutoff, self.truth.moment[rows[part]], windows)
-            np.add.at(self.by_series, self.truth.requests.series[rows[part]], windows)
+            np.add.at(self.by_cutoff, truth.moment[rows[part]], windows)
+            np.add.at(self.by_series, truth.requests.series[rows[part]], windows)
             self.by_window[rows[part]] = windows[:, [COUNT, SQUARED]]
             self.by_lead += by_lead
             self.below += below
             if sums.by_step is not None:
                 self._add_to_groups(
-                    self.truth.target_rows(rows[part]).ravel(), sums.by_step.flatten(0, 1).cpu()
+                    truth, truth.target_rows(rows[part]).ravel(), sums.by_step.flatten(0, 1).cpu()
                 )
 
-    def _add_to_groups(self, panel_rows: np.ndarray, terms: Tensor) -> None:
-        for name, grouping in self.truth.groups.by_row.items():
+    def _add_to_groups(self, truth: Truth, panel_rows: np.ndarray, terms: Tensor) -> None:
+        for name, grouping in truth.groups.by_row.items():
             codes = torch.from_numpy(grouping.codes[panel_rows]).long()
             torch.from_numpy(self.by_group[name]).index_add_(0, codes, terms)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import some
-from ..predictor import TTAPredictor
 from ..scores import ADAPTED, BASE, COUNT, METRICS, NAIVE, TERMS, as_loss, losses, metrics
+from .groups import Grouping
 from .luck import FEWEST_UNITS, NO_INTERVAL, Units, in_blocks
 from .scoreboard import Scoreboard
 from .wording import as_html, as_text, failure_lines, percent_gain
@@ -23,7 +23,7 @@ NOTABLE = 0.01
 class BacktestScores:
     """Gains are in % of the base's ``metric``, and positive where adapting helped."""
 
-    predictor: TTAPredictor
+    predictor: Any
     """The copy that ran, which has seen all the data and is ready to deploy."""
     metric: str
     """The column of ``metrics`` that the verdict, the gains and the plots use."""
@@ -38,6 +38,12 @@ class BacktestScores:
     failures: pd.Series
     """If there are several bases: how many forecasts each failed to give."""
     _boards: dict[str, Scoreboard]
+    _series: pd.Index
+    _leads: pd.Index
+    _groups: dict[Hashable, Grouping]
+    """Of the series, by each column that is constant within them."""
+    _labels: dict[Hashable, pd.Index]
+    """Of the boards' sums, by each column that is not."""
     _cutoffs: pd.Index
     """The distinct ones, in time order."""
     _overlap: int
@@ -74,32 +80,25 @@ class BacktestScores:
     @cached_property
     def by_series(self) -> pd.DataFrame:
         """Each series' ``gain``, and the metrics of each run, as in ``by_series["adapted", "mae"]``."""
-        keys = self._boards[BASE].truth.panel.keys
-        index = pd.Index([key.name for key in keys], name="series", tupleize_cols=False)
-        return self._table(lambda board: board.by_series, index)
+        return self._table(lambda board: board.by_series, self._series)
 
     @cached_property
     def by_lead(self) -> pd.DataFrame:
         """Likewise by the steps from the cutoff."""
-        leads = self._boards[BASE].truth.leads
-        return self._table(lambda board: board.by_lead, pd.RangeIndex(leads[0], leads[-1] + 1, name="lead"))
+        return self._table(lambda board: board.by_lead, self._leads)
 
     def by(self, column: Hashable) -> pd.DataFrame:
         """Likewise by a column of the data, at the steps forecast. Many numbers are cut into five ranges."""
-        groups = self._boards[BASE].truth.groups
-        grouping = groups.by_row.get(column) or groups.by_series.get(column)
-        if grouping is None:
-            raise ValueError(
-                f"The errors are kept by the columns {some([*groups.by_row, *groups.by_series])}, "
-                f"not by {column!r}."
-            )
+        labels = self._labels | {name: grouping.labels for name, grouping in self._groups.items()}
+        if column not in labels:
+            raise ValueError(f"The errors are kept by the columns {some(list(labels))}, not by {column!r}.")
 
         def sums(board: Scoreboard) -> np.ndarray:
             if column in board.by_group:
                 return board.by_group[column]
-            return pd.DataFrame(board.by_series).groupby(grouping.codes).sum().to_numpy()
+            return pd.DataFrame(board.by_series).groupby(self._groups[column].codes).sum().to_numpy()
 
-        table = self._table(sums, grouping.labels.rename(column))
+        table = self._table(sums, labels[column].rename(column))
         counts = sums(self._boards[BASE])[:, COUNT].astype(int)
         table.insert(1, "count", counts)
         return table[counts > 0]

@@ -1,11 +1,12 @@
-"""A folder with ``state.json`` and the safetensors file that it names, replaced atomically."""
+"""A folder with ``state.json`` and the safetensors files that it names, replaced atomically."""
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,15 +15,34 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
+from . import patches
+
 FORMAT = 2
 HEADER = "state.json"
 LOCK = "state.lock"
 SCRATCH = ".tta-plugin-scratch-"
 DIGITS = 24
+SMALLEST_COPY = 2**20
+LARGEST_PATCH = 1 / 16
+"""A past of so many bytes gets a file of its own, which is renewed when the patch outgrows this share."""
 
 
 class StateError(ValueError):
     """A saved state cannot be read, used or replaced. It is left as it was."""
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """Those that a predictor may replace: the one that it came from, and its last in each folder."""
+
+    loaded: str = ""
+    by_folder: Mapping[Path, str] = field(default_factory=dict)
+
+    def of(self, folder: Path) -> str:
+        return self.by_folder.get(folder.resolve(), self.loaded)
+
+    def saved(self, folder: Path, revision: str) -> "Revisions":
+        return Revisions(self.loaded, {**self.by_folder, folder.resolve(): revision})
 
 
 def locked(folder: Path) -> AbstractContextManager[Any]:
@@ -51,28 +71,33 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder), TemporaryDirectory(prefix=SCRATCH, dir=folder) as name:
         scratch = Path(name)
-        safetensors.numpy.save_file(dict(arrays), scratch / "arrays")
-        document = {
-            "format": FORMAT,
-            **header,
-            "arrays": _arrays_name(scratch / "arrays"),
-        }
+        files, copy = _files(folder, arrays)
+        names = {"copy": copy} if copy else {}
+        for role, content in files.items():
+            safetensors.numpy.save_file(content, scratch / role)
+            names[role] = _arrays_name(scratch / role)
+        document = {"format": FORMAT, **header, **names}
         document["revision"] = revision = _revision(document)
-        if replaces is not None and (folder / HEADER).exists():
-            found = read_header(folder)["revision"]
-            if found not in (replaces, revision):
-                raise StateError(
-                    f"{folder} holds a state that this predictor did not load or save: another writer has "
-                    "been there. Load it again and repeat the call, or discard it with save(path, "
-                    "overwrite=True)."
-                )
+        require_revision(folder, replaces, revision)
         (scratch / HEADER).write_bytes(json.dumps(document, indent=1).encode())
-        shutil.copymode(scratch / HEADER, scratch / "arrays")  # safetensors ignores the umask
         # The header goes last: until it is replaced it names the old arrays, which are still there.
-        _move(scratch / "arrays", folder / document["arrays"])
+        for role in files:
+            shutil.copymode(scratch / HEADER, scratch / role)  # safetensors ignores the umask
+            _move(scratch / role, folder / names[role])
         _move(scratch / HEADER, folder / HEADER)
-        _remove_leftovers(folder, document["arrays"])
+        _remove_leftovers(folder, names.values())
     return revision
+
+
+def require_revision(folder: Path, expected: str | None, *others: str) -> None:
+    """Refuse a folder that holds any other revision, unless ``expected`` is ``None``."""
+    if expected is None or not (folder / HEADER).exists():
+        return
+    if read_header(folder)["revision"] not in (expected, *others):
+        raise StateError(
+            f"{folder} holds a state that this predictor did not load or save: another writer has been "
+            "there. Load it again and repeat the call, or discard it with save(path, overwrite=True)."
+        )
 
 
 def read(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -80,10 +105,10 @@ def read(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         raise FileNotFoundError(f"{folder} holds no saved state: it has no {HEADER}.")
     with locked(folder):
         header = read_header(folder)
-        path = folder / Path(header["arrays"]).name
-        if not path.exists() or path.name != _arrays_name(path):
-            raise StateError(f"{path} is damaged or missing. Restore the folder from a backup.")
-        return safetensors.numpy.load_file(path, backend="pread"), header
+        arrays = _read_arrays(folder, header["arrays"])
+        return patches.applied(
+            arrays, _read_arrays(folder, header["copy"])
+        ) if "copy" in header else arrays, header
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -103,16 +128,39 @@ def read_header(folder: Path) -> dict[str, Any]:
     return header
 
 
+def _files(folder: Path, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, patches.Arrays], str | None]:
+    """What to write, by its key in the header; and the name of the folder's copy, if that still serves."""
+    buffers = patches.buffers_of(arrays)
+    size = sum(array.nbytes for array in buffers.values())
+    if size < SMALLEST_COPY:
+        return {"arrays": dict(arrays)}, None
+    with suppress(OSError, StateError):  # a copy that is missing or damaged is written anew
+        if name := read_header(folder).get("copy"):
+            copy = _read_arrays(folder, name)
+            patched, added = patches.as_patch(arrays, copy)
+            # Once series have left, the copy must not keep their values.
+            if added <= LARGEST_PATCH * size and patches.covers(patched, copy):
+                return {"arrays": patched}, name
+    return {"copy": buffers, "arrays": patches.as_patch(arrays, buffers)[0]}, None
+
+
+def _read_arrays(folder: Path, name: str) -> patches.Arrays:
+    path = folder / Path(name).name
+    if not path.exists() or path.name != _arrays_name(path):
+        raise StateError(f"{path} is damaged or missing. Restore the folder from a backup.")
+    return safetensors.numpy.load_file(path, backend="pread")
+
+
 def _revision(header: Mapping[str, Any]) -> str:
     """A checksum of the header and so, through their file's name, of the arrays."""
     text = json.dumps({**header, "revision": None}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:DIGITS]
 
 
-def _remove_leftovers(folder: Path, current: str) -> None:
+def _remove_leftovers(folder: Path, current: Collection[str]) -> None:
     """Delete earlier arrays and a killed writer's scratch. Only our arrays are named by their checksum."""
     for path in folder.glob("arrays-*.safetensors"):
-        if path.name != current and path.is_file() and path.name == _arrays_name(path):
+        if path.name not in current and path.is_file() and path.name == _arrays_name(path):
             path.unlink()
     for path in folder.glob(f"{SCRATCH}*"):
         shutil.rmtree(path, ignore_errors=True)

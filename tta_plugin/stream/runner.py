@@ -46,8 +46,10 @@ class Runner:
         levels: tuple[float, ...],
         channels: int,
         alone: bool = True,
+        autocast: bool = False,
     ) -> None:
         self.alone = alone
+        self.autocast = autocast
         self.backbone = backbone
         self.horizon = horizon
         self.levels = levels
@@ -61,7 +63,9 @@ class Runner:
             warn(f"The base gives levels {native[0]} to {native[-1]}; {beyond} are extrapolated.")
 
     def with_backbone(self, backbone: Backbone) -> "Runner":
-        return Runner(backbone, self.horizon, self.context_length, self.levels, self.channels, self.alone)
+        return Runner(
+            backbone, self.horizon, self.context_length, self.levels, self.channels, self.alone, self.autocast
+        )
 
     @cached_property
     def differentiable(self) -> bool:
@@ -164,7 +168,7 @@ class Runner:
 
     def _mean(self, values: Tensor, contexts: Contexts) -> Tensor:
         with self._tolerated(), backward_through_rnns(self.backbone.module if values.requires_grad else None):
-            found = self.backbone.forecast(replace(contexts, values=values, altered=True))
+            found = self.backbone.run(replace(contexts, values=values, altered=True))
             return converted(found.mean, values)
         return values[:, -1:].expand(-1, self.horizon) * torch.nan
 
@@ -200,6 +204,7 @@ class Runner:
             windows.slot,
             oldest,
             task.lead_time,
+            self.autocast,
         )
 
     def _split(self, contexts: Contexts) -> list[Contexts]:

@@ -1,39 +1,25 @@
 """Replicas of the base in Ray actors. The adapters, and the passes that they make, stay here."""
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest.mock import patch
 
 import pandas as pd
+import ray
 import torch
+from ray.util import ActorPool
 from torch import Tensor
 
-from .backbones import Backbone, Contexts, Forecast, as_backbone
-from .backbones.gaps import last_columns
-from .backbones.protocol import copy_traits
-from .data.covariates import Covariates
-from .data.grid import Grid
-from .data.panel import SeriesKey
-from .notices import warn
+from ..backbones import Backbone, Contexts, Forecast, as_backbone
+from ..backbones.gaps import last_columns
+from ..backbones.protocol import copy_traits
+from ..data.covariates import Covariates
+from ..data.grid import Grid
+from ..data.panel import SeriesKey
+from .cluster import RETRIES, connect, require_resources
 
-try:
-    import ray
-    from ray._private import ray_constants
-    from ray._private.node import Node
-    from ray.util import ActorPool
-except ModuleNotFoundError as error:
-    raise ImportError(
-        'This needs the ray extra. In your clone of tta_plugin, run: pip install ".[ray]"'
-    ) from error
-
-RETRIES = 4
 CPU = torch.device("cpu")
-
-_local_clusters: set[str] = set()
-"""The nodes of the clusters that were started here, which cannot grow."""
 
 
 class OnRay(Backbone):
@@ -52,15 +38,8 @@ class OnRay(Backbone):
     def __init__(self, base: Any, workers: int = 2, model: str | None = None, **resources: Any) -> None:
         self.local = as_backbone(base, model)
         copy_traits(self.local, self)
-        if not ray.is_initialized():
-            _connect()
-        options = {"num_cpus": 1} | resources
-        for name, key in (("num_cpus", "CPU"), ("num_gpus", "GPU")):
-            if (needed := workers * options.get(name, 0)) > (found := ray.cluster_resources().get(key, 0)):
-                lack = f"{workers} workers need {needed} {key}s, but the cluster has {found:g}."
-                if ray.get_runtime_context().get_node_id() in _local_clusters:
-                    raise ValueError(lack)
-                warn(f"{lack} Forecasts will wait until it has grown.")
+        connect()
+        options = require_resources(workers, resources)
         actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **options)(_Replica)
         self._shipped = ray.put(_on_cpu(self.local))  # held, so that a restarted worker finds it
         self.replicas = [actor.remote(self._shipped) for _ in range(workers)]
@@ -85,19 +64,6 @@ class OnRay(Backbone):
         return self.local.fingerprint(context_length, channels)
 
 
-def _connect() -> None:
-    if "RAY_ADDRESS" in os.environ:
-        ray.init()
-        return
-    # Ray's ports run any code that they are sent, so a local cluster listens on the loopback address.
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    # Its API server, unused here, would query the clouds' metadata addresses even with reports off.
-    with patch.object(Node, "start_api_server"):
-        ray.init("local", include_dashboard=False)
-    _local_clusters.add(ray.get_runtime_context().get_node_id())
-
-
 def _on_cpu(backbone: Backbone) -> Backbone:
     """A worker with no GPU cannot even read weights that were on one."""
     if backbone.device != CPU:
@@ -114,7 +80,7 @@ class _Replica:
 
     def forecast(self, contexts: Contexts) -> Forecast:
         with torch.no_grad():
-            return self.backbone.forecast(contexts).map(lambda column: column.to("cpu", copy=True))
+            return self.backbone.run(contexts).map(lambda column: column.to("cpu", copy=True))
 
 
 @dataclass
