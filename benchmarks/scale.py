@@ -126,7 +126,7 @@ def ray() -> Rows:
 
 
 def pools() -> Rows:
-    """The gain in loss over Chronos-Bolt tiny with one pool and with two shards, on tasks with many series."""
+    """The gain in loss over Chronos-Bolt tiny with one pool and two shards, on tasks with many series."""
     pipeline = bases.pipeline("chronos-bolt-tiny")
     for name in ("dominick_oj_1W", "hospital_1M", "m3_1M", "aus_retail_1M", "aus_tourism_1Q"):
         task = tasks.load(name)

@@ -147,7 +147,7 @@ def _cutoff_by_cutoff(pipeline: Any, contexts: torch.Tensor, horizon: int) -> li
 
 
 def autocast(args: argparse.Namespace) -> Rows:
-    """Backtests on Chronos-2 at context 2,048, over the stock pipeline's frozen forecasts of those windows."""
+    """Backtests on Chronos-2 at context 2,048, over the stock pipeline's forecasts of those windows."""
     pipeline = bases.pipeline("chronos-2")
     for job in (Job(10, 4000, 60, 24, context_length=2048), Job(200, 4000, 30, 24, context_length=2048)):
         contexts = torch.tensor(job.contexts())[:, :, None]

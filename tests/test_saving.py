@@ -242,3 +242,14 @@ def test_a_save_writes_only_what_the_history_has_gained(tmp_path):
         TTAPredictor.load(tmp_path)
     model.save(tmp_path)
     assert same_state(TTAPredictor.load(tmp_path).get_state(), model.get_state())
+
+
+def test_a_state_with_spare_rows_opens(tmp_path):
+    model = predictor(["ridge", "dbcm"], warmup=2)
+    model.predict_df(frame(waves(12, 60)))
+    newcomer = frame(waves(1, 61), ids=["new"])
+    model.predict_df(newcomer[:-1])
+    model.save(tmp_path)
+    pd.testing.assert_frame_equal(
+        TTAPredictor.load(tmp_path, last_value).predict_df(newcomer), model.predict_df(newcomer)
+    )

@@ -194,7 +194,9 @@ def _restore(stream: Stream, name: str, component: State, arrays: Arrays, entry:
     slots = len(stream.store.index.keys)
     adapter = next((each.adapter for each in stream.experts if each.state is component), None)
     blank = component.export()
-    forms = {key: form_of(array) for key, array in blank.items()}
+    forms = {
+        key: form_of(array[:0] if key in component.initial_rows else array) for key, array in blank.items()
+    }
     if entry["version"] != (version_of(name) if adapter is None else adapter.version):
         arrays = migrate(name, arrays, entry["version"], adapter)
         entry = {}
