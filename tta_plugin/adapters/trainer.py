@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from ..arrays import sum_by
 from ..state import State
+from .adamw import AdamW, scheduled
 from .deciles import mean_loss, scored_loss
 from .weights import Arrays, BySeries, Weights
 from .windows import Feedback, Windows
@@ -142,21 +143,18 @@ class Trainer:
         return (losses * batch.revealed).sum(1)
 
     def _steps(self, steps: int, rate: float, recency: float) -> Iterator[int]:
-        """Take steps at a rate that rises quickly and then falls to zero. Yields how many are done."""
+        """Take these steps. Yields how many are done."""
         rate *= RATE_FACTOR * self.stage.rate * self.learner.learning_rate
         rate *= min(1.0, USUAL_HORIZON / self.windows.task.horizon) ** 0.5
-        groups = [
-            {"params": [weight for name, weight in self.weights.items() if ("input." in name) == is_input]}
+        decay = DECAY + self.learner.weight_decay
+        others, inputs = (
+            AdamW([weight for name, weight in self.weights.items() if ("input." in name) == is_input], decay)
             for is_input in (False, True)
-        ]
-        optimiser = torch.optim.AdamW(
-            groups, weight_decay=DECAY + self.learner.weight_decay, eps=1e-5, fused=True
         )
         weights = list(self.weights.values())
         for step in tqdm(range(steps), "Training", unit="step", delay=1, leave=False, disable=None):
-            for group, factor in zip(optimiser.param_groups, (1.0, INPUT_RATE), strict=True):
-                group["lr"] = factor * rate * min((step + 1) / 10, 1 - step / steps)
-            optimiser.zero_grad()
+            others.zero_grad()
+            inputs.zero_grad()
             with torch.enable_grad():
                 loss = self._loss(self._draw(recency))
                 # An adapter with only an input side has nothing to train without the base.
@@ -164,7 +162,8 @@ class Trainer:
                     loss.backward(inputs=weights)
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             if torch.nn.utils.get_total_norm(gradients).isfinite():
-                optimiser.step()
+                others.step(scheduled(rate, step, steps))
+                inputs.step(scheduled(INPUT_RATE * rate, step, steps))
             yield step + 1
 
     def _draw(self, recency: float) -> Feedback:

@@ -14,7 +14,7 @@ from ..data.grid import Grid
 from ..data.layout import TARGET_NAME
 from ..data.panel import SeriesKey
 from ..data.placing import infer_grid
-from ..data.tables import read_ids, read_numbers, to_pandas
+from ..data.tables import columns_named, read_ids, read_numbers, to_pandas
 from ..data.times import read_times
 from .protocol import Backbone, Contexts, Forecast
 
@@ -43,7 +43,7 @@ class Recorded(Backbone):
         self._grid: Grid | None = None
         self._series = np.empty(0, np.int64)
         self._values = np.empty((0, 1))
-        self._cutoffs: pd.DataFrame | None = None
+        self._cutoffs: list[pd.Series] | None = None
         self._gap = 0
         self.model = model
         if table is None:
@@ -57,15 +57,15 @@ class Recorded(Backbone):
         self._values = np.stack(
             [read_numbers(df[name]) for name in [point, *map(quantiles.get, self.levels)]], 1
         )
-        codes, names = read_ids(df[list(ids)])
+        codes, names = read_ids(columns_named(df, ids))
         self._series, found = pd.MultiIndex.from_arrays([codes, df.get("channel", 0 * codes - 1)]).factorize()
         self._places = {
             SeriesKey(names[code], None if channel < 0 else channel): at
             for at, (code, channel) in enumerate(found)
         }
         self._columns = columns
-        self._times = df[list(times)]
-        self._cutoffs = df[["cutoff"]] if "cutoff" in df else None
+        self._times = columns_named(df, times)
+        self._cutoffs = [df["cutoff"]] if "cutoff" in df else None
         keys = [self._series] if self._cutoffs is None else [self._series, df["cutoff"].to_numpy()]
         self._windows = pd.MultiIndex.from_arrays(keys).factorize()[0]
         self.prediction_length = int(np.bincount(self._windows).max())
@@ -117,7 +117,7 @@ class Recorded(Backbone):
         values = torch.from_numpy(table[rows[:, None], leads])
         return Forecast(values[..., 0], values[..., 1:] if self.levels else None)
 
-    def _read(self, columns: pd.DataFrame, runs: np.ndarray, grid: Grid | None) -> pd.Index:
+    def _read(self, columns: list[pd.Series], runs: np.ndarray, grid: Grid | None) -> pd.Index:
         return read_times(columns, runs, self._columns.date_format, self._columns.timezone, grid).index
 
     def _find(self, keys: Sequence[SeriesKey]) -> np.ndarray:

@@ -16,7 +16,7 @@ from .layout import TARGET_NAME, Layout
 from .panel import Panel, SeriesKey
 from .placing import UNKNOWN, Placed, Placing
 from .spellings import looks_like_clock
-from .tables import NUMBER_KINDS, read_ids, read_numbers, to_pandas
+from .tables import NUMBER_KINDS, columns_named, read_ids, read_numbers, to_pandas
 from .times import Times, read_times
 
 
@@ -39,7 +39,7 @@ class Frame:
         self.future = None if future is None else _spelled_as(to_pandas(future), df.columns)
         self.codes, self.owners = self._read_ids(df)
         form, zone = self.columns.date_format, self.columns.timezone
-        stamps = df[list(self.time_columns)]
+        stamps = columns_named(df, self.time_columns)
         self.times = read_times(stamps, self.codes, form, zone, rules.grid, rules.zone)
         self.targets = self._find_targets()
         values = np.concatenate([self._target(name) for name in self.targets])
@@ -132,7 +132,11 @@ class Frame:
         return replace(self.panel, covariates=CovariateValues(owners, dynamic, static))
 
     def _read_ids(self, df: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
-        return read_ids(df[list(self.id_columns)]) if self.id_columns else (np.zeros(len(df), np.int64), [()])
+        return (
+            read_ids(columns_named(df, self.id_columns))
+            if self.id_columns
+            else (np.zeros(len(df), np.int64), [()])
+        )
 
     def _find_targets(self) -> Names:
         df = self.df
@@ -162,7 +166,7 @@ class Frame:
             advice = "" if self.id_columns else self._advice_on_repeats()
             raise ValueError(f"{error} {advice}".strip()) from None
 
-    def _layout(self, table: Any, stamps: pd.DataFrame) -> Layout:
+    def _layout(self, table: Any, stamps: list[pd.Series]) -> Layout:
         id_name, target = ("item_id", "target") if self.time_columns == ("timestamp",) else ("unique_id", "y")
         ids = {name: self.df[name].dtype for name in self.id_columns}
         if not ids or len(self.targets) > 1:
@@ -213,7 +217,7 @@ class Frame:
         past = self.times
         zone = None if past.had_offsets else past.zone
         times = read_times(
-            future[list(self.future_time_columns)], codes, past.form, zone, self.grid, past.zone
+            columns_named(future, self.future_time_columns), codes, past.form, zone, self.grid, past.zone
         )
         if (times.zone is None) != (past.zone is None) and len(future):
             which = "have a time zone, but the others do not" if times.zone else "have no time zone"

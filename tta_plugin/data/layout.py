@@ -40,11 +40,11 @@ class Layout:
 
     @classmethod
     def of(
-        cls, table: Any, ids: Mapping[Hashable, Any], columns: pd.DataFrame, times: Times, target: Hashable
+        cls, table: Any, ids: Mapping[Hashable, Any], columns: list[pd.Series], times: Times, target: Hashable
     ) -> "Layout":
         """``ids`` has the types by column, and ``columns`` are those that the ``times`` were read from."""
-        column = columns.iloc[:, 0]
-        alone = columns.shape[1] == 1
+        column = columns[0]
+        alone = len(columns) == 1
         first = column.iloc[0] if len(column) else None
         dates = alone and isinstance(first, date) and not isinstance(first, datetime)
         keeps_type = alone and (holds_times(column) or column.dtype.kind in "iu") and not times.had_offsets

@@ -1,6 +1,6 @@
 """Frames of either library as pandas, and their columns as numbers and ids."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -32,14 +32,19 @@ def to_pandas(table: Any) -> pd.DataFrame:
     return table.reset_index(levels) if levels else table
 
 
-def read_ids(columns: pd.DataFrame) -> tuple[np.ndarray, list[Hashable]]:
+def columns_named(df: pd.DataFrame, names: Sequence[Hashable]) -> list[pd.Series]:
+    """``df[list(names)]`` would copy them."""
+    return [df[name] for name in names]
+
+
+def read_ids(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[Hashable]]:
     """Each row's place among the distinct ids, and those. The id of several columns is a tuple."""
-    first, *others = (require_filled(column) for _, column in columns.items())
+    first, *others = map(require_filled, columns)
     try:
         codes, found = pd.factorize(pd.MultiIndex.from_arrays([first, *others]) if others else first)
     except TypeError:
         raise ValueError(
-            f"The ids in {list(columns)} must be text, numbers or the like, not lists."
+            f"The ids in {[each.name for each in columns]} must be text, numbers or the like, not lists."
         ) from None
     return codes, found.tolist()
 

@@ -1,5 +1,6 @@
 """A table's time columns as one index, in the right zone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta, timezone, tzinfo
 from typing import Any
@@ -32,7 +33,7 @@ class Times:
 
 
 def read_times(
-    columns: pd.DataFrame,
+    columns: Sequence[pd.Series],
     series: np.ndarray,
     form: str | None,
     zone: Any,
@@ -40,7 +41,7 @@ def read_times(
     earlier_zone: Any = None,
 ) -> Times:
     """``series`` numbers each row's. ``zone`` is the user's, and ``earlier_zone`` that of earlier calls."""
-    if not len(columns) and not holds_times(columns.iloc[:, 0]):
+    if not len(series) and not holds_times(columns[0]):
         is_steps = grid is not None and grid.unit == "integer"
         return Times(pd.Index([], np.int64) if is_steps else pd.DatetimeIndex([], tz=zone or earlier_zone))
     column = _joined(columns)
@@ -83,18 +84,18 @@ def _read(column: pd.Series, form: str | None, grid: Grid | None) -> Reading:
         raise ValueError(f"Column {column.name!r} has a time outside the years 1700 to 2250.") from None
 
 
-def _joined(columns: pd.DataFrame) -> pd.Series:
+def _joined(columns: Sequence[pd.Series]) -> pd.Series:
     """Several columns as one of text: a date and a time of day, or parts from the year down."""
-    first, *others = (require_filled(column) for _, column in columns.items())
+    first, *others = map(require_filled, columns)
     if not others:
         return first
-    parts = {plain_name(name): each.astype(str).str.removesuffix(".0") for name, each in columns.items()}
+    parts = {plain_name(each.name): each.astype(str).str.removesuffix(".0") for each in columns}
     if "year" in parts and set(parts) <= set(TIME_PARTS):
         text = _from_parts(parts)
     elif len(others) > 1:
         raise ValueError(
-            f"The columns {list(columns)} do not make a time. Name one column, a date and a time of day, or "
-            f"columns among {list(TIME_PARTS)}."
+            f"The columns {[each.name for each in columns]} do not make a time. Name one column, a date and a "
+            f"time of day, or columns among {list(TIME_PARTS)}."
         )
     elif others[0].dtype.kind == "m" or isinstance(others[0].iloc[0], timedelta):
         return (pd.to_datetime(first) + others[0]).rename(first.name)

@@ -16,7 +16,7 @@ from ..arrays import NEVER
 from ..config import MOST_SHARDS, require_count
 from ..data.absent import refuse_stray_step
 from ..data.grid import Grid
-from ..data.tables import to_pandas
+from ..data.tables import columns_named, to_pandas
 from ..data.times import read_times
 from ..diagnostics.joining import joined_reports, joined_results, joined_tables
 from ..diagnostics.live import Report
@@ -254,7 +254,12 @@ class ShardedPredictor:
         distinct = pd.concat(ray.get(times))
         columns = reader.columns
         found = read_times(
-            distinct, np.arange(len(distinct)), columns.date_format, columns.timezone, grid, header["zone"]
+            columns_named(distinct, distinct.columns),
+            np.arange(len(distinct)),
+            columns.date_format,
+            columns.timezone,
+            grid,
+            header["zone"],
         )
         steps = grid.locate(found.index)[0]
         refuse_stray_step(steps, int(arrays["history/end"].max(initial=NEVER)), grid, reader.max_gap)

@@ -14,7 +14,7 @@ from scipy.sparse import coo_array, csgraph
 
 from ..data.columns import Columns, missing_column
 from ..data.hierarchy import Links
-from ..data.tables import read_ids, to_pandas
+from ..data.tables import columns_named, read_ids, to_pandas
 
 ROWS_PER_PIECE = 4_000_000
 
@@ -38,7 +38,7 @@ class Splitter:
         names = self.columns.ids_in(df)
         if not names:
             raise ValueError(f"Shards need a long frame. {missing_column(df, 'id_column')}")
-        codes, ids = read_ids(df[list(names)])
+        codes, ids = read_ids(columns_named(df, names))
         shard = np.array([self.shard_of(id) for id in ids], np.int32)[codes]
         rows = np.split(shard.argsort(stable=True), np.bincount(shard, minlength=self.shards).cumsum()[:-1])
         if isinstance(table, pd.DataFrame):

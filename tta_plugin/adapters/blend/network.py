@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from ...arrays import DECILES, NEVER
 from ...state import State
+from ..adamw import AdamW, scheduled
 from ..deciles import at_levels, scored_loss
 from ..protocol import Adapter, Proposal, require_positive
 from ..weights import Arrays, uniform
@@ -162,7 +163,7 @@ class Network(Adapter):
         weights["embedding"] = state["embedding"][slots]
         weights = {name: array.detach().requires_grad_() for name, array in weights.items()}  # not copies
         decay = self.weight_decay + SCARCE_DECAY * scarcity
-        optimiser = torch.optim.AdamW(weights.values(), weight_decay=decay, eps=1e-5, fused=True)
+        optimiser = AdamW(list(weights.values()), decay)
         shape = (MEMBERS, ROWS_PER_STEP)
         draws = torch.randint(len(target), (steps, *shape), generator=generator).to(target.device)
         noise = SCARCE_NOISE * scarcity * torch.randn(*shape, inputs.shape[1], generator=generator)
@@ -170,14 +171,13 @@ class Network(Adapter):
         noise = noise.to(inputs.device)
         emphasis = (unit / unit.mean()).sqrt()  # between equal voices for all windows and the loss as scored
         for step, rows in enumerate(tqdm(draws, "Training", unit="step", delay=1, leave=False, disable=None)):
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 10, 1 - step / steps)
             optimiser.zero_grad()
             with torch.enable_grad():
                 embedding = functional.embedding(index[rows], weights["embedding"])
                 batch = torch.cat([functional.embedding(rows, inputs) + noise, embedding], 2)
                 losses = scored_loss(target[rows, None] - _forecast(weights, batch))
                 (losses * emphasis[rows]).mean(1).sum().backward()
-            optimiser.step()
+            optimiser.step(scheduled(rate, step, steps))
         state["embedding"][slots] = weights["embedding"].detach()
         state["steps_taken"] += steps
 
