@@ -2,8 +2,9 @@ PYTHON ?= python$(shell cat .python-version)
 AUTOGLUON_PYTHON ?= python3.13
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: autogluon demo test
+.PHONY: autogluon demo test test-all
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
@@ -12,7 +13,10 @@ test: .venv/unpinned
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 # AutoGluon needs chronos-forecasting 2.3 and Python 3.13, so it gets an environment of its own.
 autogluon:

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from gluonts.dataset.split import split
 
@@ -86,3 +87,8 @@ def chronos_forecast(trial):
         **options,
     ).rename(columns={"predictions": "mean"})
     return {name: table[name].to_numpy().reshape(-1, trial.horizon) for name in ("mean", "0.1", "0.9")}
+
+
+def slow_but(kept, cases):
+    """The cases for ``parametrize``, of which ``make test`` runs only those ``kept``."""
+    return [pytest.param(case, marks=() if case in kept else pytest.mark.slow) for case in cases]

@@ -77,7 +77,11 @@ def test_a_revision_that_comes_with_a_later_cutoff_is_not_learned_from_earlier()
     np.testing.assert_array_equal(found[0][:-1], found[1][:-1])
 
 
-@pytest.mark.parametrize("options", [{"expire_after": 100}, {"history_length": 90}, PUBLISHED], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param({"expire_after": 100}, marks=pytest.mark.slow), {"history_length": 90}, PUBLISHED],
+    ids=str,
+)
 def test_a_long_call_equals_ticks_when_series_expire_or_history_slides(options):
     values = waves(3, 1500)
     values[0, 700] = 500

@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tta_plugin import TTAPredictor, backtest
+from tta_plugin.checks import Trial
+from tta_plugin.checks.adapters import break_is_survived
 
-from .helpers import frame, last_value, predictor
+from .helpers import frame, last_value, predictor, slow_but
 from .test_guard import Shift
 
 DAY = 24
@@ -53,7 +55,7 @@ def broken(values, kind, size, hour):
     return values, 2
 
 
-@pytest.mark.parametrize("kind", ["level", "unit", "pattern", "sentinels", "stuck"])
+@pytest.mark.parametrize("kind", slow_but(["sentinels"], ["level", "unit", "pattern", "sentinels", "stuck"]))
 @settings(max_examples=2)
 @given(size=st.floats(0, 1), hour=st.integers(0, 23), seed=st.integers(0, 99))
 def test_after_a_break_the_base_is_never_far_ahead_and_the_gain_returns(kind, size, hour, seed):
@@ -117,7 +119,7 @@ def test_a_break_in_the_history_that_a_series_comes_with_is_found():
 
 
 @pytest.mark.full_training
-@pytest.mark.parametrize("days_of_history", [2, 15])
+@pytest.mark.parametrize("days_of_history", slow_but([2], [2, 15]))
 def test_newcomers_unlike_their_pool_lose_little(days_of_history):
     walks = frame(np.random.default_rng(7).normal(size=(12, 70 * DAY)).cumsum(1), ids=list(range(12)))
     df = pd.concat(
@@ -146,3 +148,8 @@ def test_without_the_guard_proposals_count_in_full_through_a_break():
     values = broken(cycles(days=60), "level", 0.9, 0)[0]
     result = backtest(predictor(Shift(1), guard=False), frame(values), n_windows=60)
     assert result.statuses["adapted"] == 60
+
+
+@pytest.mark.parametrize("seed", [5, 9])
+def test_a_leap_too_small_to_look_false_is_survived(seed):
+    break_is_survived(Trial("blend", seed))

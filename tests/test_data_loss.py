@@ -165,7 +165,7 @@ def test_storage_follows_each_series_own_length():
 
 def test_the_limit_on_the_state_counts_history():
     ends = np.tile([0, 999_999], 10_000)
-    df = pd.DataFrame({"unique_id": np.arange(20_000) // 2, "ds": ends, "y": 1.0})
+    df = pd.DataFrame({"unique_id": np.arange(20_000) // 2, "ds": ends, "y": 1.5})
     with pytest.raises(ValueError, match="10,000 series in GB is 80, but the limit is 64"):
         predictor("none", freq=1, history_length=10**6, max_gap=10**6).update(df)
 

@@ -149,6 +149,7 @@ def test_a_bad_option_names_itself(options):
         DBCM(**options)
 
 
+@pytest.mark.slow
 def test_reference_figures_of_ols_on_etth1(benchmark_data):
     from benchmarks.dbcm import dbcm
 

@@ -61,6 +61,7 @@ def test_the_readme_example(tmp_path, monkeypatch):
     assert scope["result"].metrics.loc["adapted", "mse"] < 0.5 * scope["result"].metrics.loc["base", "mse"]
 
 
+@pytest.mark.slow
 def test_the_adapter_in_the_docs_keeps_the_promises():
     code = re.search(
         r"```python\n(class .*?|import .*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
@@ -79,6 +80,7 @@ def test_chronos_2_with_covariates():
     assert run_example("chronos2_covariates.py")["result"].metrics["mse"].max() < 80  # 160 without the price
 
 
+@pytest.mark.slow
 def test_moirai(tmp_path, capsys):
     from .test_moirai import Moirai2Forecast, module
 
@@ -95,6 +97,7 @@ def test_nixtla(name, capsys):
     assert float(adapted) < 0.8 * float(base)
 
 
+@pytest.mark.slow
 def test_fev(tmp_path, capsys):
     frame(waves(2, 900)).set_axis(["id", "timestamp", "target"], axis=1).to_parquet(tmp_path / "data.parquet")
     run_example("fev_evaluation.py", tmp_path / "data.parquet")

@@ -59,7 +59,7 @@ def test_a_dbcm_that_diverges_is_muted():
 
 
 @pytest.mark.parametrize("adapter", ["blend", "dbcm"])
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_on_random_walks_it_loses_under_one_percent(adapter, seed):
     assert (
         gain(

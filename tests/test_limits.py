@@ -58,7 +58,9 @@ def test_a_series_that_saturates_stays_under_its_ceiling_until_it_passes_it():
     assert highest["s0"][passed:].min() > 100 < highest["s1"].min()
 
 
-@pytest.mark.parametrize(("series", "windows"), [(1, 10), (8, 10), (3, 100)])
+@pytest.mark.parametrize(
+    ("series", "windows"), [(1, 10), (8, 10), pytest.param(3, 100, marks=pytest.mark.slow)]
+)
 def test_calibration_costs_a_calibrated_base_next_to_nothing(series, windows):
     losses = []
     for seed in range(4):
@@ -68,6 +70,7 @@ def test_calibration_costs_a_calibrated_base_next_to_nothing(series, windows):
     assert adapted < 1.007 * base
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_covered_at_service_levels():
     values = np.random.default_rng(0).standard_t(3, (12, 2400))
     table = (

@@ -15,6 +15,8 @@ from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
 from tta_plugin.checks.trial import TOLERANCE, SamplingBase, TrialBase
 
+from .helpers import slow_but
+
 EAGER_DBCM = DBCM(learning_rate=3e-3, initial_gain=0.3)  # large corrections, so that faults show
 
 
@@ -46,8 +48,20 @@ def trial_of(adapter, guard):
     return Trial(ADAPTERS[adapter], options={"guard": guard})
 
 
-@pytest.mark.parametrize("promise", PROMISES)
-@pytest.mark.parametrize("adapter", ADAPTERS)
+def pairs(cases, thorough, promises=PROMISES):
+    """In ``make test``, each case is checked for look-ahead, and the ``thorough`` ones for every promise."""
+    return [
+        pytest.param(
+            case,
+            promise,
+            marks=() if case in thorough or promise is checks.no_look_ahead else pytest.mark.slow,
+        )
+        for case in cases
+        for promise in promises
+    ]
+
+
+@pytest.mark.parametrize(("adapter", "promise"), pairs(ADAPTERS, ["blend", "dbcm", "race"]))
 def test_promise(adapter, promise):
     promise(trial_of(adapter, guard=False))
     if promise is checks.no_look_ahead or adapter in ("blend", "dbcm"):  # the guard is the same for all
@@ -65,8 +79,7 @@ def published_trial_of(adapter):
     return Trial(ADAPTERS[adapter], options={"guard": False, "warmup": 0})
 
 
-@pytest.mark.parametrize("promise", PROMISES[:-1])
-@pytest.mark.parametrize("base", ["bolt", "sampling"])
+@pytest.mark.parametrize(("base", "promise"), pairs(["bolt", "sampling"], [], PROMISES[:-1]))
 def test_promise_on_other_bases(base, promise, pipeline):
     make_base = SamplingBase if base == "sampling" else lambda: pipeline("chronos-bolt-tiny")
     promise(Trial(["blend", EAGER_DBCM], make_base=make_base))
@@ -86,8 +99,7 @@ def trial_with(options):
 
 
 @pytest.mark.filterwarnings("ignore:The total 'd' is forecast without")
-@pytest.mark.parametrize("promise", PROMISES)
-@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize(("options", "promise"), pairs(OPTIONS, ["all"]))
 def test_promise_with_each_option(options, promise):
     promise(trial_with(options))
 
@@ -104,12 +116,9 @@ def several_bases():
 
 
 @pytest.mark.filterwarnings("ignore:The base 'flaky' failed")
-@pytest.mark.parametrize("promise", PROMISES)
-@pytest.mark.parametrize(
-    ("adapter", "guard"), [("blend", True), ("dbcm", True), ("none", True), ("ridge", False)]
-)
-def test_promise_with_several_bases(adapter, guard, promise):
-    promise(trial_of_several(adapter, guard))
+@pytest.mark.parametrize(("adapter", "promise"), pairs(["blend", "dbcm", "none", "ridge"], ["blend"]))
+def test_promise_with_several_bases(adapter, promise):
+    promise(trial_of_several(adapter, guard=adapter != "ridge"))
 
 
 @cache
@@ -148,9 +157,7 @@ def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
     )
 
 
-@pytest.mark.parametrize(
-    "promise", [promise for promise in PROMISES if promise is not checks.memory_is_bounded]
-)
+@pytest.mark.parametrize("promise", slow_but([checks.no_look_ahead], PROMISES[:-1]))
 @settings(max_examples=4)
 @given(seed=st.integers(1, 10_000), guard=st.booleans(), warmup=st.sampled_from([0, 5, "auto"]))
 def test_promise_on_random_gaps_shuffles_and_retries(promise, seed, guard, warmup):

@@ -127,7 +127,7 @@ def test_a_sharded_backtest_scores_as_one():
     ):
         pd.testing.assert_frame_equal(table(found)["base"], table(expected)["base"])
     pd.testing.assert_series_equal(found.by_cutoff["base"], expected.by_cutoff["base"])
-    assert found.summary.loc["ridge", "gain"] > 0
+    assert found.summary.loc["ridge", "from %"] < found.summary.loc["ridge", "to %"]
     assert len(found.forecasts) == 9 * 12 * 4
     assert "ShardedPredictor(base=seasonal-naive, adapter=[none], shards=12)" in found.to_html()
     assert found.predictor.predict_df(df[:0], ids=["s3"])["cutoff"].eq(df["ds"].max()).all()

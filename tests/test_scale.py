@@ -21,6 +21,7 @@ def crowded(monkeypatch):
 
 
 @pytest.mark.parametrize("promise", PROMISES[:-1], ids=lambda promise: promise.__name__)
+@pytest.mark.slow
 def test_the_promises_hold_for_a_panel_that_is_thinned_and_read_in_parts(promise, crowded):
     promise(Trial("blend"))
 

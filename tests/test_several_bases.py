@@ -314,6 +314,7 @@ def test_a_retrained_base_loses_only_its_own_record(saved):
 
 
 @pytest.mark.parametrize("adapter", ["blend", "dbcm"])
+@pytest.mark.slow
 def test_a_base_can_join_a_state_that_had_one_and_then_earns_its_place(adapter, tmp_path):
     early = DF[DF["ds"] < DF["ds"].unique()[400]]
     predictor = backtest(of(seasonal, adapter), early, n_windows=20).predictor

@@ -34,6 +34,7 @@ def test_timesfm_conforms(timesfm):
         TTAPredictor(timesfm, prediction_length=129)
 
 
+@pytest.mark.slow
 def test_timesfm_with_every_option_gaps_and_a_long_horizon(timesfm):
     options = {"normalize_inputs": True, "use_continuous_quantile_head": True, "fix_quantile_crossing": True}
     timesfm.compile(ForecastConfig(max_context=128, max_horizon=256, per_core_batch_size=2, **options))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from threading import RLock
 from typing import Any, Literal, Self
@@ -35,12 +35,11 @@ from .notices import warn
 from .persistence import checkpoint, folder, migrations, provenance
 from .persistence.lineage import Lineage
 from .persistence.plain import from_plain, is_same, require_known, to_plain
+from .plan import Plan
 from .scores import FORECASTS
 from .state import transaction
 from .stream import loop
-from .stream.bases import Bases
 from .stream.results import DEFAULT_SAMPLES, Output, Wanted, collect
-from .stream.runner import Runner, context_for
 from .stream.store import SeriesStore
 from .stream.stream import Stream
 from .stream.validation import check_requests, check_rows
@@ -248,12 +247,12 @@ class TTAPredictor(Predictor):
     @property
     def prediction_length(self) -> int:
         """The horizon: as fixed by the first call, as given, or the base's own."""
-        return self._horizon_for(self.reader.grid, channels=1, season=1)
+        return self._plan.horizon(self.reader.grid, channels=1, season=1)
 
     @property
     def lead_time(self) -> int:
         """The steps that are skipped before the horizon: as given, or the base's own."""
-        return self._lead_time_for(self.reader.grid)
+        return self._plan.lead_time_on(self.reader.grid)
 
     @property
     def adapters(self) -> list[str]:
@@ -298,7 +297,7 @@ class TTAPredictor(Predictor):
             entries = self.reader.entries(dataset, self._store)
             if not entries.entries:
                 return iter(())
-            with self.transaction(entries, self._test_horizon(dataset, entries.grid)) as (stream, panel):
+            with self.transaction(entries, self._plan.test_horizon(dataset, entries.grid)) as (stream, panel):
                 entries.require_future(self.reader.read_by_bases(stream.store.kept), stream.task.horizon)
                 check_requests(stream, panel, needs_future=False)
                 answers = loop.forecast(stream, panel, samples=wanted.samples and num_samples is None)
@@ -354,7 +353,7 @@ class TTAPredictor(Predictor):
             if base_forecast is not None:
                 table = to_pandas(base_forecast)
                 handed = handed_in(table, self._bases, self.reader.columns_of(table))
-                horizon = self._fixed_horizon or self._handed_horizon(handed)
+                horizon = self._plan.handed_horizon(handed)
             with self.transaction(frame, horizon, commit=record) as (stream, panel):
                 panel, others = stream.store.at_ends(panel, None if ids is None else _as_list(ids))
                 check_requests(
@@ -567,59 +566,15 @@ class TTAPredictor(Predictor):
         return any(adapter.reads_covariates for adapter in self.settings.adapters)
 
     @property
-    def _store(self) -> SeriesStore | None:
-        return None if self._stream is None else self._stream.store
+    def _plan(self) -> Plan:
+        given = {field.name: self._arguments[field.name] for field in fields(Plan) if field.name != "bases"}
+        if (stream := self._stream) is not None:  # the first call has fixed these
+            given |= {"prediction_length": stream.task.prediction_length, "lead_time": stream.task.lead_time}
+        return Plan(self._bases, **given)
 
     @property
-    def _fixed_horizon(self) -> int | None:
-        return (
-            self._arguments["prediction_length"]
-            if self._stream is None
-            else self._stream.task.prediction_length
-        )
-
-    def _lead_time_for(self, grid: Grid | None) -> int:
-        if self._stream is not None:
-            return self._stream.task.lead_time
-        return self._arguments["lead_time"] or max(each.backbone.own_lead_time(grid) for each in self._bases)
-
-    def _horizon_for(self, grid: Grid | None, channels: int, season: int) -> int:
-        """By default, from the lead time to the last step that all bases reach by themselves."""
-        if self._fixed_horizon:
-            return self._fixed_horizon
-        reaches = []
-        for backbone in (each.backbone for each in self._bases):
-            if own := backbone.own_horizon(self._context_for(backbone, season), channels):
-                reaches.append(backbone.own_lead_time(grid) + own)
-        horizon = min(reaches, default=0) - self._lead_time_for(grid)
-        if horizon < 1:
-            where = " beyond the lead time" if reaches else ""
-            raise ValueError(
-                f"This base has no horizon of its own{where}: pass prediction_length to TTAPredictor."
-            )
-        return horizon
-
-    def _handed_horizon(self, handed: Mapping[str, Backbone]) -> int | None:
-        """That of the forecasts that were handed in, if no base has one and they start at the cutoff."""
-        if self._arguments["lead_time"] or any(each.backbone.prediction_length for each in self._bases):
-            return None
-        return min(each.prediction_length or 0 for each in handed.values())
-
-    def _test_horizon(self, dataset: Any, grid: Grid) -> int | None:
-        """That of a GluonTS test set, whose windows include the lead time."""
-        window = getattr(getattr(dataset, "test_data", None), "prediction_length", None)
-        if window is None:
-            return None
-        lead_time = self._lead_time_for(grid)
-        if window <= lead_time or self._fixed_horizon not in (None, window - lead_time):
-            gap = f" after a lead time of {lead_time}, which the test set must include" * bool(lead_time)
-            raise ValueError(
-                f"The test set's horizon is {window}, but prediction_length is {self._fixed_horizon}{gap}."
-            )
-        return int(window - lead_time)
-
-    def _context_for(self, backbone: Backbone, season: int) -> int:
-        return context_for(backbone, self._arguments["context_length"], season, alone=len(self._bases) == 1)
+    def _store(self) -> SeriesStore | None:
+        return None if self._stream is None else self._stream.store
 
     def _restore(
         self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], lineage: Lineage | None = None
@@ -657,29 +612,8 @@ class TTAPredictor(Predictor):
     ) -> Stream:
         """A saved stream says whether it began with a warm-up, as that shapes what its adapters hold."""
         warms_up = bool(self.settings.warmup) if warms_up is None else warms_up
-        season = self._arguments["season_length"] or grid.season
         with torch.inference_mode(False), torch.no_grad():
-            lead_time = self._lead_time_for(grid) if lead_time is None else lead_time
-            length = horizon or self._horizon_for(grid, channels, season)
-            horizon = lead_time + length
-            require_count(
-                "prediction_length" + " with the lead time" * bool(lead_time), horizon, most=LONGEST_HORIZON
-            )
-            runners = {}
-            for each in self._bases:
-                each.backbone.require_leads(lead_time, length, grid)
-                context_length = self._context_for(each.backbone, season)
-                alone = len(self._bases) == 1
-                runners[each.name] = Runner(
-                    each.backbone,
-                    horizon,
-                    context_length,
-                    self.settings.levels,
-                    channels,
-                    alone,
-                    self._arguments["autocast"],
-                )
-            return Stream(Bases(runners), self.settings, grid, season, covariates, warms_up, lead_time)
+            return self._plan.start(self.settings, grid, horizon, channels, covariates, warms_up, lead_time)
 
 
 def _presets(adapter: AdapterChoice) -> tuple[str, ...]:

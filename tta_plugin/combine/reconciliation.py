@@ -86,7 +86,8 @@ class Reconciler:
         if not self.combiner.learns:
             return members
         # The mean squared distance between the forecast and the latest values stands in for a record.
-        length = max(windows.task.season, 7)
+        season = windows.task.season
+        length = max(season, 7)
         latest = windows.store.true_values(
             windows.slot, windows.cutoff - windows.delay, length, windows.oldest
         )
@@ -94,7 +95,11 @@ class Reconciler:
         distance = (latest - centre).square().nanmean(1) + (mean - centre).square().mean(1)
         on_record = self.combiner.error_variance(windows).fmin(LARGEST_ERROR * distance)
         broken = status == Status.BREAK
-        variance = on_record.where(~broken & (windows.scale > 0), distance) / members**SHARED_ERRORS
+        # After a break the record says nothing, but a forecast that repeats the latest season is sound.
+        phase = (windows.delay[:, None] + torch.arange(mean.shape[1], device=mean.device)) % season
+        unlike = (mean - latest[:, -season:].gather(1, phase)).square().mean(1)
+        variance = on_record.where(~broken, distance.fmin(unlike))
+        variance = variance.where(windows.scale > 0, distance) / members**SHARED_ERRORS
         return variance.masked_fill(
             broken & mean.new_tensor(is_total).bool(), torch.inf
         )  # a total that has broken follows its members

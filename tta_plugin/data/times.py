@@ -94,8 +94,8 @@ def _joined(columns: Sequence[pd.Series]) -> pd.Series:
         text = _from_parts(parts)
     elif len(others) > 1:
         raise ValueError(
-            f"The columns {[each.name for each in columns]} do not make a time. Name one column, a date and a "
-            f"time of day, or columns among {list(TIME_PARTS)}."
+            f"The columns {[each.name for each in columns]} do not make a time. Name one column, a date and "
+            f"a time of day, or columns among {list(TIME_PARTS)}."
         )
     elif others[0].dtype.kind == "m" or isinstance(others[0].iloc[0], timedelta):
         return (pd.to_datetime(first) + others[0]).rename(first.name)

@@ -7,6 +7,7 @@ from ..adapters import Windows
 from ..arrays import any_in_row
 from ..backbones import Forecast
 from ..combine.chain import Limits, Status
+from .regimes import WATCHED, has_leapt
 from .scaling import FALSE_RUN, MIN_OBSERVATIONS
 from .store import SeriesStore
 
@@ -18,9 +19,12 @@ def assess(store: SeriesStore, windows: Windows, base: Forecast) -> tuple[Tensor
     scales = store.scales
     slot = windows.slot
     cutoff = windows.cutoff
-    recent = store.values(slot, cutoff - windows.delay, MOVEMENT_PERIODS * scales.period, windows.oldest)
+    watched = store.values(slot, cutoff - windows.delay, WATCHED * scales.period, windows.oldest)
+    recent = watched[:, -MOVEMENT_PERIODS * scales.period :]
     repeats_false_values = scales.is_implausible(slot, base.mean).sum(1) >= FALSE_RUN
     broken = scales.is_broken(slot, cutoff, recent) | repeats_false_values
+    if scales.finds_breaks:
+        broken |= has_leapt(watched, scales.period)
 
     status = torch.where(cutoff < store.index.frontier, Status.ADAPTED_BUT_LAGGING, Status.ADAPTED)
     status[windows.scale == 0] = Status.CONSTANT_HISTORY

@@ -24,6 +24,9 @@ SHRUNK = 8.0
 """A break must also lie so many of the series' deviations away, or shrink the deviation by this factor."""
 OFTEN_STUCK = 0.02
 """A series that stands still for a larger share of its periods, as rain does, is not broken when it does."""
+WATCHED = 7
+CLEAR = 2.0
+"""Until a break is certain, so many periods are watched for a leap by so many earlier ranges."""
 IMPLAUSIBLE = 10.0
 """A value counts as false if it lies this many usual ranges outside the usual range."""
 
@@ -70,6 +73,20 @@ def find_regime(periods: Tensor) -> Regime:
         found = _follow(periods[row], breaks[row], change[row])
         places[:, row] = places.new_tensor(found)
     return Regime(places[0], places[1], places[2], usual_across[:, -1], usual_change[:, -1])
+
+
+def has_leapt(recent: Tensor, period: int) -> Tensor:
+    """Whether ``(rows, WATCHED * period)`` values end in what may prove a break.
+
+    For a little more than a period, all lie well clear of the range that the series had some periods ago.
+    """
+    earlier = recent[:, : 5 * period // 2]
+    latest = recent[:, -(5 * period // 4) - 1 :]
+    low, high = earlier.nan_to_num(torch.inf).amin(1), earlier.nan_to_num(-torch.inf).amax(1)
+    margin = (CLEAR * (high - low)).where(earlier.isnan().sum(1) < period, torch.nan)[:, None]
+    above, below = latest > high[:, None] + margin, latest < low[:, None] - margin
+    missing = latest.isnan()
+    return ((above | missing).all(1) | (below | missing).all(1)) & (2 * missing.sum(1) < period)
 
 
 def plausible_range(periods: Tensor) -> tuple[Tensor, Tensor]:
