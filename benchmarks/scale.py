@@ -106,9 +106,9 @@ def scoring() -> Rows:
 
 
 def ray() -> Rows:
-    """The first call and three ticks on 2,000 series with Chronos-Bolt tiny, at one thread a process."""
+    """The first call and 12 ticks on 2,000 series with Chronos-Bolt tiny, at one thread a process."""
     torch.set_num_threads(1)
-    job = Job(2000, 600, 3, 1)
+    job = Job(2000, 600, 12, 1)
     pipeline = bases.pipeline("chronos-bolt-tiny")
     arguments = {"prediction_length": job.horizon, "context_length": job.context_length, "warmup": 0}
     sharded = partial(ShardedPredictor, pipeline, shards=2, **arguments)
