@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ import torch
 
 from tta_plugin import TTAPredictor
 from tta_plugin.adapters import PRESETS
+from tta_plugin.diagnostics.wording import percent_gain
 
-from . import bases, data
+from . import bases, data, tasks
 from .common import PUBLISHED, Rows, run, show, table_parser, timed
 from .jobs import Job
 from .libraries import LIBRARIES
@@ -159,6 +161,23 @@ def autocast(args: argparse.Namespace) -> Rows:
         yield str(job), _ratios(fastest(jobs, args.rounds))
 
 
+def precision(args: argparse.Namespace) -> Rows:
+    """The gain over Chronos-2 in float32, without autocast and with it. If need be, it is emulated."""
+    pipeline = bases.pipeline("chronos-2")
+    for name in ("hospital_1M", "aus_tourism_1Q", "otexts_views_1D"):
+        task = tasks.load(name)
+        exact = task.backtest(pipeline)
+        with patch("tta_plugin.backbones.precision.bfloat16_is_faster", return_value=True):
+            quick = task.backtest(pipeline, autocast=True)
+        frozen = task.scaled_quantile_loss(task.backtest(pipeline, "none"))
+        gains = (percent_gain(task.scaled_quantile_loss(each), frozen) for each in (exact, quick))
+        moved = (
+            (quick["base"] - exact["base"]).abs() / exact.groupby("unique_id")["y"].transform("std")
+        ).mean()
+        row = dict(zip(("Gain in float32", "With autocast"), map("{:.2f}".format, gains), strict=True))
+        yield name, row | {"Base moved, % of a deviation": f"{100 * moved:.2f}"}
+
+
 def libraries(args: argparse.Namespace) -> Rows:
     """Each backbone against its library's own way to do the same job."""
     for label, make in LIBRARIES.items():
@@ -252,7 +271,18 @@ def _against_literal(name: str, panel: data.Panel, horizon: int, rounds: int) ->
 
 if __name__ == "__main__":
     parser = table_parser(
-        __doc__, overhead, warmup, ticks, steady, ragged, autocast, libraries, adapters, chores, literal
+        __doc__,
+        overhead,
+        warmup,
+        ticks,
+        steady,
+        ragged,
+        autocast,
+        precision,
+        libraries,
+        adapters,
+        chores,
+        literal,
     )
     parser.add_argument("--bases", nargs="+", default=[BOLT, "chronos-2"], help="for overhead")
     parser.add_argument("--only", default="", help="for libraries and literal: the rows with this text")
