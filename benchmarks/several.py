@@ -9,8 +9,8 @@ from tta_plugin.backbones import as_backbone
 
 from . import bases, nhits
 from .cache import FOLDER, Cached, cell
-from .common import Rows, show, table_parser
-from .suite import as_gains
+from .common import Rows, table_parser
+from .suite import as_gains, run_on_tasks
 from .tasks import DECILE_COLUMNS, Task, load
 
 LONGEST_ETS_SEASON = 24
@@ -80,13 +80,5 @@ def control(args: argparse.Namespace) -> Rows:
     return as_gains(args, ratios)
 
 
-def main() -> None:
-    parser = table_parser(__doc__, gains, control)
-    parser.add_argument("--data", nargs="+", help="only these tasks")
-    parser.add_argument("--validation", action="store_true", help="use the data that settings are chosen on")
-    args = parser.parse_args()
-    show(args.table(args))
-
-
 if __name__ == "__main__":
-    main()
+    run_on_tasks(table_parser(__doc__, gains, control))

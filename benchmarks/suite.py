@@ -120,14 +120,18 @@ def cost(args: argparse.Namespace) -> Rows:
         yield name, seconds.to_dict() | {"Ratio": f"{seconds.sum() / seconds['Base, s']:.2f}"}
 
 
-def main() -> None:
-    parser = table_parser(__doc__, gains, control, trained, cost)
-    parser.add_argument("--base", default="chronos-2")
-    parser.add_argument("--adapter", default="blend")
+def run_on_tasks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", nargs="+", help="only these tasks")
     parser.add_argument("--validation", action="store_true", help="use the data that settings are chosen on")
     args = parser.parse_args()
     show(args.table(args))
+
+
+def main() -> None:
+    parser = table_parser(__doc__, gains, control, trained, cost)
+    parser.add_argument("--base", default="chronos-2")
+    parser.add_argument("--adapter", default="blend")
+    run_on_tasks(parser)
 
 
 if __name__ == "__main__":

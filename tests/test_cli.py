@@ -77,6 +77,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
         ("ds,y\n45292,1\n45293,2\n", "date_format='excel' or"),
         (CLEAN.replace("NA", "na", 1), "name the series 'na' and 'NA'"),
         ("", "no table"),
+        ('ds,y\n"2024-01-01,1\n2024-01-02,2\n', "quotation mark"),
         (CLEAN.replace("NA", "Köln").encode("cp1252"), "encoding="),
     ],
     ids=lambda content: repr(content[-20:]),

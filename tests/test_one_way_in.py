@@ -79,6 +79,7 @@ SPELLINGS = {
     "year and quarter": (QUARTERS, {"year": QUARTERS.year, "quarter": QUARTERS.quarter}),
     "ISO weeks": (WEEKS, {"period": WEEKS.strftime("%G-W%V")}),
     "quarters": (QUARTERS, {"period": QUARTERS.to_period().strftime("%Y-Q%q")}),
+    "months as statistical offices write them": (MONTHS, {"period": MONTHS.strftime("%YM%m")}),
     "months by name": (MONTHS, {"period": MONTHS.strftime("%b %Y")}),
 }
 CODES = {
@@ -219,3 +220,17 @@ def test_numbers_that_the_future_frame_holds_as_text():
     pd.testing.assert_frame_equal(model.predict_df(df[:-8], df[-8:].astype({"on_offer": str})), expected)
     with pytest.raises(ValueError, match="'on_offer' must hold numbers"):
         model.predict_df(df[:-8], df[-8:].assign(on_offer="tbd"))
+
+
+@pytest.mark.parametrize(
+    ("df", "arguments", "message"),
+    [
+        (counting(DAYS).assign(ds=[[1]] * 80), {}, r"has '\[1\]', which is not a date"),
+        (counting(DAYS), {"id_column": "ds"}, "cannot hold the ids and also"),
+        (counting(DAYS).assign(status="open"), {"id_column": ["unique_id", "status"]}, "'status' of its own"),
+        (counting(MONTHS.strftime("%b-%y")), {}, "date_format="),
+    ],
+)
+def test_a_frame_that_cannot_be_read_names_the_cause(df, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        naive(**arguments).predict_df(df)

@@ -75,7 +75,7 @@ class Columns:
 
 def _find(df: pd.DataFrame, argument: str, given: Any) -> Names:
     """The columns with these names or, by default, the one with a usual name."""
-    if isinstance(given, list) or (isinstance(given, tuple) and given not in df.columns):
+    if isinstance(given, list | set | pd.Index) or (isinstance(given, tuple) and given not in df.columns):
         return tuple(dict.fromkeys(column for name in given for column in _find(df, argument, name)))
     found = spelled_like(df, USUAL_NAMES[argument] if given is None else (given,))
     if len(found) > 1 or (given is not None and not found):
@@ -91,7 +91,7 @@ def spelled_like(df: pd.DataFrame, names: Names) -> Names:
 
 
 def listed(names: Any) -> Names:
-    return tuple(names) if isinstance(names, list | tuple) else (names,)
+    return tuple(names) if isinstance(names, list | tuple | set | pd.Index) else (names,)
 
 
 def plain_name(name: Hashable) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..arrays import first_true
 from ..notices import warn
-from .columns import USUAL_NAMES, Columns, Names, missing_column, plain_name, some, spelled_like
+from .columns import USUAL_NAMES, Columns, Names, listed, missing_column, plain_name, some, spelled_like
 from .covariates import MASK, Covariates, CovariateValues, Releases, label_code
 from .layout import TARGET_NAME, Layout
 from .panel import Panel, SeriesKey
@@ -36,6 +36,10 @@ class Frame:
         self.columns = columns(df)
         self.id_columns = self.columns.ids_in(df)
         self.time_columns = self.columns.times_in(df)
+        if shared := {*self.id_columns} & {*self.time_columns, *listed(self.columns.target)}:
+            raise ValueError(
+                f"The column {shared.pop()!r} cannot hold the ids and also the times or a target."
+            )
         self.future = None if future is None else _spelled_as(to_pandas(future), df.columns)
         self.codes, self.owners = self._read_ids(df)
         form, zone = self.columns.date_format, self.columns.timezone

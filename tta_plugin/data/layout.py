@@ -72,7 +72,8 @@ class Layout:
         series = asked.series.repeat(paths * horizon)
         phase = panel.phase[asked.series]
         steps = (asked.cutoff[:, None] + lead_time + np.arange(1, horizon + 1)).ravel()
-        table = {name: column.take(series) for name, column in self._ids(panel).items()}
+        ids = {name: column.take(series) for name, column in self._ids(panel).items()}
+        table: dict[Hashable, Any] = {}
         if any(key.channel is not None for key in panel.keys):
             table["channel"] = np.array([key.channel or 0 for key in panel.keys])[series]
         times = self._stamps(grid, steps, phase.repeat(horizon))
@@ -89,7 +90,9 @@ class Layout:
         table |= {name: column.ravel() for name, column in columns.items() if name.startswith("effect_")}
         if "actual" in columns:
             table[self.target_column] = columns["actual"].ravel()
-        return self._native(pd.DataFrame(table, copy=False))
+        if taken := ids.keys() & table.keys():
+            raise ValueError(f"The result has a column {taken.pop()!r} of its own: rename that id column.")
+        return self._native(pd.DataFrame(ids | table, copy=False))
 
     def times(self, time: Any, grid: Grid) -> pd.Index:
         """One time that the user typed, as the time column would hold it."""

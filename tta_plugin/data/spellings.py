@@ -36,7 +36,7 @@ def holds_times(column: pd.Series) -> bool:
 
 def looks_like_date(value: Any) -> bool:
     pattern = (
-        r"\d{1,4}[./-]\d{1,2}[./-]\d|\d{4}(-\d\d|-?W\d\d?|[ -]?Q\d)$|Q\d \d{4}$"
+        r"\d{1,4}[./-]\d{1,2}[./-]\d|\d{4}(-\d\d|-?[MW]\d\d?|[ -]?Q\d)$|Q\d \d{4}$"
         r"|\d{1,2}[ -][a-z]{3,9}[ -]\d\d|[a-z]{3,9}( \d{1,2},)?[ -]\d{4}"
     )
     return isinstance(value, str) and bool(re.match(pattern, value, re.IGNORECASE))
@@ -54,7 +54,7 @@ def read_spelled(column: pd.Series, form: str | None, grid: Grid | None) -> Read
     is_integer = column.dtype.kind in "iu"
     if is_integer and (form == "steps" or (form is None and not 19_000 <= column.min() < 21e12)):
         return Reading(pd.Index(column.to_numpy(np.int64)))
-    codes, distinct = pd.factorize(column)
+    codes, distinct = pd.factorize(column.astype(str) if column.dtype == object else column)
     rows = column.index[np.unique(codes, return_index=True)[1]]
     text = pd.Series(distinct.astype(str).str.strip(), name=column.name, dtype=object)
     try:
@@ -165,7 +165,10 @@ def _from_text(text: pd.Series, form: str | None) -> Reading:
         times = _parsed(local, re.sub(" ?(%z|%Z|Z)$", "", form))
         times = times.fillna(_parsed(local, "ISO8601")) if times.isna().all() else times
     advice = "a time that can be read. If all are written so, give their form with date_format=.."
-    is_stray = times.notna().mean() > 0.5 or not text.str.contains(r"\d{4}|\d\d\D\d\d?\D\d\d").any()
+    is_stray = (
+        times.notna().mean() > 0.5
+        or not text.str.contains(r"\d{4}|\d\d\D\d\d?\D\d\d|[A-Za-z]{3}\D\d\d").any()
+    )
     _require(text, times.notna(), "a date" if is_stray else advice)
     return Reading(pd.DatetimeIndex(times + pd.to_timedelta(ends_day.astype(int), "D")), form, offsets)
 
@@ -193,6 +196,7 @@ def _datetimes(text: pd.Series) -> pd.Series:
     weeks = text.str.upper().str.replace(r"^(\d{4})-?W", r"\1-W", regex=True)
     times = times.fillna(_parsed(weeks[times.isna()], "%G-W%V"))
     text = text.str.replace(r"^Q(\d) (\d{4})$", r"\2Q\1", regex=True).str.replace(" Q", "Q")
+    text = text.str.replace(r"^(\d{4})-?M(\d\d?)$", r"\1-\2", regex=True)
     # Only what spells out its year: a time of day alone would be taken for today's.
     has_year = text.str.contains(r"^\d{4}\D|[A-Za-z]{3}.*\d{4}|\d{4}$|\d[ -][A-Za-z]{3,9}[ -]\d\d")
     rest = times.isna() & has_year & ~text.str.contains(r"[A-Z]{2,3}T$")

@@ -37,11 +37,13 @@ def read_cells(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
             path, sep=delimiter, encoding=encoding, names=range(width), dtype="string[pyarrow]",
             na_filter=False, skip_blank_lines=False, skipinitialspace=True,
         )  # fmt: skip
-    except (UnicodeError, LookupError, duckdb.Error) as error:
+    except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path} is not a CSV file in {encoding.removesuffix('-sig')}: save it as CSV UTF-8 or parquet, "
             "or name its encoding, such as encoding='cp1252' or encoding='utf-16'."
         ) from error
+    except duckdb.Error as error:
+        raise ValueError(f"{path} cannot be read as CSV. Is a quotation mark not closed?") from error
     except pd.errors.ParserError as error:
         raise ValueError(f"The rows of {path} do not match its header. {error}") from error
     cells = cells.apply(lambda column: column.str.strip()).set_axis(cells.index + 1)
