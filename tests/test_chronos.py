@@ -30,6 +30,7 @@ from .helpers import (
     waves,
     with_covariates,
 )
+from .test_autocast import require_small_change
 
 MODELS = ["chronos-bolt-tiny", "chronos-2"]
 pytestmark = pytest.mark.filterwarnings("ignore:We recommend keeping prediction length", "error:Not compared")
@@ -275,3 +276,7 @@ tta_plugin.TTAPredictor("amazon/chronos-bolt-tiny")
         'pip install ".[chronos]"'
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_chronos_3_with_autocast(chronos_3, monkeypatch):
+    require_small_change(chronos_3, monkeypatch, 0.05)

@@ -12,6 +12,7 @@ from tta_plugin.checks import check_backbone
 from tta_plugin.checks.backbones import sample_frame
 
 from .helpers import START, frame, waves, with_covariates
+from .test_autocast import require_small_change
 
 SIZES = {"d_model": 64, "num_layers": 1, "max_seq_len": 256, "attn_dropout_p": 0.0, "dropout_p": 0.1}
 DATA = sample_frame(2, 100)
@@ -156,3 +157,8 @@ def test_a_module_gets_the_patch_size_that_it_was_trained_with_at_that_frequency
 def test_its_gluonts_predictor_is_two_sided():
     predictor = model(Moirai2Forecast).create_predictor(4, "cpu")
     assert "both sides" in repr(TTAPredictor(predictor, "dbcm").update(DATA))
+
+
+@pytest.mark.parametrize("family", [Moirai2Forecast, MoiraiForecast, MoiraiMoEForecast])
+def test_autocast(family, monkeypatch):
+    require_small_change(model(family, prediction_length=8), monkeypatch, 0.1)

@@ -11,6 +11,7 @@ from tta_plugin.checks import BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import equals_its_library, gradient_is_true, sample_frame
 
 from .helpers import START, entries, randomised, with_covariates
+from .test_autocast import require_small_change
 
 pytestmark = pytest.mark.filterwarnings("error:Not compared")
 
@@ -131,3 +132,8 @@ def test_toto_conforms(toto, tmp_path):
         for base in (tmp_path, toto)
     )
     pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("name", ["timesfm", "toto"])
+def test_autocast(name, request, monkeypatch):
+    require_small_change(request.getfixturevalue(name), monkeypatch, 0.05)

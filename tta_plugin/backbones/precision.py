@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -18,13 +19,16 @@ def bfloat16_is_faster(device: torch.device) -> bool:
 @contextmanager
 def in_bfloat16(layers: Sequence[torch.nn.Module], device: torch.device) -> Iterator[None]:
     """Turn autocast on while each of these runs. Their residual sums, and so their outputs, stay float32."""
+    caller = get_ident()  # another thread may be using the same model
     with ExitStack() as hooks, ExitStack() as autocast:
 
         def enter(*_: Any) -> None:
-            autocast.enter_context(torch.autocast(device.type, torch.bfloat16))
+            if get_ident() == caller:
+                autocast.enter_context(torch.autocast(device.type, torch.bfloat16))
 
         def leave(*_: Any) -> None:
-            autocast.close()
+            if get_ident() == caller:
+                autocast.close()
 
         for layer in layers if bfloat16_is_faster(device) else ():
             hooks.enter_context(layer.register_forward_pre_hook(enter))
