@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 AUTOGLUON_PYTHON ?= python3.13
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 .PHONY: autogluon demo test test-all

@@ -119,7 +119,8 @@ def test_a_break_in_the_history_that_a_series_comes_with_is_found():
 
 
 @pytest.mark.full_training
-@pytest.mark.parametrize("days_of_history", slow_but([2], [2, 15]))
+@pytest.mark.parametrize("days_of_history", [2, 15])
+@pytest.mark.slow
 def test_newcomers_unlike_their_pool_lose_little(days_of_history):
     walks = frame(np.random.default_rng(7).normal(size=(12, 70 * DAY)).cumsum(1), ids=list(range(12)))
     df = pd.concat(

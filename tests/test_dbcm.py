@@ -106,6 +106,7 @@ OPTIONS = (
 )
 
 
+@pytest.mark.slow
 def test_every_option_learns_and_makes_a_difference():
     errors = []
     for options in OPTIONS:

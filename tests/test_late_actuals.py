@@ -15,6 +15,7 @@ def late_by(values, end, steps):
     return seen
 
 
+@pytest.mark.slow
 def test_two_days_late_is_as_good_as_forecasting_two_days_further():
     random = np.random.default_rng(5)
     hour = np.arange(24 * 120)

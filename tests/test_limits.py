@@ -59,7 +59,8 @@ def test_a_series_that_saturates_stays_under_its_ceiling_until_it_passes_it():
 
 
 @pytest.mark.parametrize(
-    ("series", "windows"), [(1, 10), (8, 10), pytest.param(3, 100, marks=pytest.mark.slow)]
+    ("series", "windows"),
+    [(1, 10), pytest.param(8, 10, marks=pytest.mark.slow), pytest.param(3, 100, marks=pytest.mark.slow)],
 )
 def test_calibration_costs_a_calibrated_base_next_to_nothing(series, windows):
     losses = []

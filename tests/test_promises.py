@@ -14,6 +14,7 @@ from tta_plugin.adapters import Proposal, State
 from tta_plugin.checks import PROMISES, BrokenPromise, Trial
 from tta_plugin.checks import adapters as checks
 from tta_plugin.checks.trial import TOLERANCE, SamplingBase, TrialBase
+from tta_plugin.combine.guard import HALF_BELIEF
 
 from .helpers import slow_but
 
@@ -49,19 +50,21 @@ def trial_of(adapter, guard):
 
 
 def pairs(cases, thorough, promises=PROMISES):
-    """In ``make test``, each case is checked for look-ahead, and the ``thorough`` ones for every promise."""
+    """In ``make test``, each case is checked for look-ahead, and the ``thorough`` ones for the rest."""
+
+    def is_quick(case, promise):
+        if promise is checks.memory_is_bounded:
+            return case == "blend"
+        return case in thorough or promise is checks.no_look_ahead
+
     return [
-        pytest.param(
-            case,
-            promise,
-            marks=() if case in thorough or promise is checks.no_look_ahead else pytest.mark.slow,
-        )
+        pytest.param(case, promise, marks=() if is_quick(case, promise) else pytest.mark.slow)
         for case in cases
         for promise in promises
     ]
 
 
-@pytest.mark.parametrize(("adapter", "promise"), pairs(ADAPTERS, ["blend", "dbcm", "race"]))
+@pytest.mark.parametrize(("adapter", "promise"), pairs(ADAPTERS, ["blend", "dbcm"]))
 def test_promise(adapter, promise):
     promise(trial_of(adapter, guard=False))
     if promise is checks.no_look_ahead or adapter in ("blend", "dbcm"):  # the guard is the same for all
@@ -100,7 +103,9 @@ def trial_with(options):
 
 @pytest.mark.filterwarnings("ignore:The total 'd' is forecast without")
 @pytest.mark.parametrize(("options", "promise"), pairs(OPTIONS, ["all"]))
-def test_promise_with_each_option(options, promise):
+def test_promise_with_each_option(options, promise, monkeypatch):
+    if promise is checks.break_is_survived:  # this one is about the guard that users get
+        monkeypatch.setattr("tta_plugin.combine.guard.HALF_BELIEF", HALF_BELIEF)
     promise(trial_with(options))
 
 
@@ -157,7 +162,7 @@ def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
     )
 
 
-@pytest.mark.parametrize("promise", slow_but([checks.no_look_ahead], PROMISES[:-1]))
+@pytest.mark.parametrize("promise", slow_but([checks.order_does_not_matter], PROMISES[:-1]))
 @settings(max_examples=4)
 @given(seed=st.integers(1, 10_000), guard=st.booleans(), warmup=st.sampled_from([0, 5, "auto"]))
 def test_promise_on_random_gaps_shuffles_and_retries(promise, seed, guard, warmup):

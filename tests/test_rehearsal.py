@@ -9,7 +9,7 @@ from tta_plugin.adapters import Proposal, State, rehearsal
 from tta_plugin.backbones import Backbone, Forecast
 from tta_plugin.stream import memory
 
-from .helpers import PUBLISHED, frame, last_value, predictor, waves
+from .helpers import PUBLISHED, frame, last_value, predictor, slow_but, waves
 
 UNGUARDED = {"guard": False, "calibrate": False}
 DF = frame(waves(2, 700))
@@ -33,7 +33,10 @@ def ratios(model, df=DF, n_windows=10, **options):
     return metrics.loc["adapted"] / metrics.loc["base"]
 
 
-@pytest.mark.parametrize("adapter", ["dbcm", "tafas", "petsa", "dynatta", "cosa", "core", "race"])
+@pytest.mark.parametrize(
+    "adapter",
+    slow_but(["dbcm", "core", "race"], ["dbcm", "tafas", "petsa", "dynatta", "cosa", "core", "race"]),
+)
 def test_ten_windows_gain_by_default(adapter):
     found = ratios(predictor(adapter, Damped()))
     assert found["mse"] < 0.4
@@ -46,6 +49,7 @@ def test_the_published_schedule_needs_far_more_windows():
 
 @pytest.mark.parametrize("adapter", [DBCM(sides="output"), RACE(gate=False)])
 @pytest.mark.parametrize("width", [0.05, 1.0])
+@pytest.mark.slow
 def test_the_quantiles_are_learned_without_the_calibration(adapter, width):
     metrics = backtest(predictor(adapter, Damped(width), **UNGUARDED), DF, n_windows=20).metrics
     assert abs(metrics["coverage"]["base"] - 0.8) > 0.15
@@ -174,6 +178,7 @@ def test_a_revised_actual_is_rehearsed_as_it_now_stands():
     assert set(change.numpy().round(3)) == {0, 0.5}
 
 
+@pytest.mark.slow
 def test_a_change_in_the_bases_errors_is_followed():
     values = waves(2, 2000)
     values[:, 1000:] = 2 * values[:, 1000:] - values[:, 1000:].mean(1, keepdims=True)

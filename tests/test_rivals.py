@@ -189,6 +189,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.slow
 def test_every_variant_learns_and_makes_a_difference():
     errors = []
     for adapter in VARIANTS:

@@ -134,6 +134,6 @@ def test_toto_conforms(toto, tmp_path):
     pd.testing.assert_frame_equal(found, expected)
 
 
-@pytest.mark.parametrize("name", ["timesfm", "toto"])
+@pytest.mark.parametrize("name", [pytest.param("timesfm", marks=pytest.mark.slow), "toto"])
 def test_autocast(name, request, monkeypatch):
     require_small_change(request.getfixturevalue(name), monkeypatch, 0.05)
