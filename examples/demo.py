@@ -39,7 +39,7 @@ def plot(forecasts: pd.DataFrame, path: str) -> None:
     above, below = figure.subplots(2)
     week = forecasts[forecasts["unique_id"] == SENSORS[0]].set_index("ds").iloc[-7 * 24 :]
     holiday = pd.Timestamp(HOLIDAY)
-    above.axvspan(holiday, holiday + pd.Timedelta(days=1), color="0.92", label="holiday")
+    above.axvspan(holiday, holiday + pd.DateOffset(days=1), color="0.92", label="holiday")
     above.fill_between(
         week.index, week["0.1"], week["0.9"], color="C0", alpha=0.2, label="adapted, 80% interval"
     )
