@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 from unittest.mock import patch
 
@@ -92,24 +91,6 @@ def warmup(args: argparse.Namespace) -> Rows:
         yield (
             f"{job.series} series of {job.history:,}",
             {f"{name}, s": f"{time:.2f}" for name, time in seconds.items()},
-        )
-
-
-def ticks(args: argparse.Namespace) -> Rows:
-    """The default on Chronos-Bolt tiny at context 2,048: its own seconds, and later calls over bare ones."""
-    for job in (Job(7, 8000, 61, 24), Job(100, 8000, 9, 24), Job(1000, 2100, 4, 6)):
-        job = replace(job, context_length=2048)
-        first, *later = [job.rows(start, stop) for start, stop in pairwise([0, *job.ends])]
-        seconds = []
-        for base in ("seasonal-naive", bases.pipeline(BOLT)):
-            predictor = job.predictor(base, warmup=2)
-            seconds.append([timed(predictor.predict_df, rows)[0] for rows in (first, *later)])
-        alone, adapted = np.array(seconds)
-        bare = timed(_bare(BOLT, job, True))[0] / job.windows
-        row = {"Own first call, s": alone[0], "Own later call, ms": 1000 * alone[1:].mean()}
-        yield (
-            str(job),
-            row | {"Bare call, ms": 1000 * bare, "Later calls": f"{adapted[1:].mean() / bare:.2f}"},
         )
 
 
@@ -274,7 +255,6 @@ if __name__ == "__main__":
         __doc__,
         overhead,
         warmup,
-        ticks,
         steady,
         ragged,
         autocast,

@@ -162,7 +162,9 @@ def test_the_trial_moves_forecasts_far_more_than_the_tolerance(adapter):
     )
 
 
-@pytest.mark.parametrize("promise", slow_but([checks.order_does_not_matter], PROMISES[:-1]))
+@pytest.mark.parametrize(
+    "promise", slow_but([checks.no_look_ahead, checks.order_does_not_matter], PROMISES[:-1])
+)
 @settings(max_examples=4)
 @given(seed=st.integers(1, 10_000), guard=st.booleans(), warmup=st.sampled_from([0, 5, "auto"]))
 def test_promise_on_random_gaps_shuffles_and_retries(promise, seed, guard, warmup):
