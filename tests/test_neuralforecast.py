@@ -11,6 +11,7 @@ from neuralforecast.losses import pytorch as losses
 from neuralforecast.utils import PredictionIntervals
 
 from tta_plugin import TTAPredictor, backtest
+from tta_plugin.arrays import DECILES
 from tta_plugin.checks import BackboneTrial, check_backbone
 from tta_plugin.checks.backbones import equals_its_library, sample_frame
 from tta_plugin.cli import main
@@ -26,7 +27,7 @@ COVARIATES = with_covariates(DATA)
 STATIC = pd.DataFrame({"unique_id": ["s0", "s1", "s2"], "size": [1.0, 5.0, 2.0]})
 TRAINING = {
     "max_steps": 1,
-    "num_lr_decays": 1,  # NeuralForecast 3.3.0 cannot train without one on torch 2.16
+    "num_lr_decays": 1,  # NeuralForecast 3.4.1 cannot train without one on torch 2.16
     "windows_batch_size": 8,
     "accelerator": "cpu",
     "logger": False,
@@ -99,7 +100,8 @@ def test_temporal_scalers(scaler):
 @pytest.mark.parametrize("scaler", ["standard", "robust", "robust-iqr", "minmax", "boxcox"])
 def test_local_scalers(scaler):
     nf = fitted(build("MLP"), local_scaler_type=scaler)
-    check_backbone(nf, POINT, DATA, cases=["masks", "daily data"])  # the daily series trend
+    tolerance = 0.01 if scaler == "boxcox" else 1e-3  # its inverse magnifies the rounding of float32
+    check_backbone(nf, POINT, DATA, tolerance, cases=["masks", "daily data"])  # the daily series trend
     new = DATA.assign(unique_id="new " + DATA["unique_id"], y=3 * DATA["y"])
     found = TTAPredictor(nf, "none").predict_df(new)["mean"]
     np.testing.assert_allclose(found, nf.predict(new)["MLP"], rtol=1e-4)
@@ -113,12 +115,12 @@ QUANTILES = {"0.1": "_ql0.1", "0.9": "_ql0.9"}
     [
         ("MLP", {"loss": losses.MQLoss(level=[80])}, library_forecast({"mean": "-median", "0.1": "-lo-80"})),
         ("TSMixer", {"loss": losses.HuberMQLoss(level=[80])}, library_forecast({"0.9": "-hi-80"})),
-        ("MLP", {"loss": losses.IQLoss()}, library_forecast(QUANTILES, quantiles=[0.1, 0.9])),
+        ("MLP", {"loss": losses.IQLoss()}, library_forecast(QUANTILES, quantiles=list(DECILES))),
         ("LSTM", {"recurrent": True, "inference_input_size": 12}, POINT),
         (
             "GRU",
             {"recurrent": True, "loss": losses.MQLoss(level=[80])},
-            library_forecast({"mean": "-median"}),
+            library_forecast({"mean": "-median", "0.1": "-lo-80", "0.9": "-hi-80"}),
         ),
     ],
 )

@@ -23,8 +23,6 @@ from .protocol import Backbone, Contexts, Forecast, in_parts
 
 MIXERS = ("TimesNet", "StemGNN", "TimeLLM")
 """Their output for one window depends on the others in its batch. A user's own class may too."""
-IMPLICIT_LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
-"""Where the library evaluates an implicit quantile loss, before it takes quantiles of the results."""
 
 
 def load(name: str, config: dict[str, Any]) -> Any:
@@ -105,9 +103,7 @@ class NeuralForecastModel(Backbone):
         self.channels = model.n_series if model.MULTIVARIATE else None
         is_point = loss.outputsize_multiplier == 1 and not hasattr(loss, "update_quantile")
         self.scores = scores if is_point else None
-        # A recurrent step averages the quantiles into one value.
         self.has_quantiles = not loss.is_distribution_output and loss.outputsize_multiplier > 1
-        self.has_quantiles &= not model.RECURRENT
         if self.has_quantiles:
             levels = [round(level, 6) for level in loss.quantiles.tolist()]
             self.levels = tuple(sorted(set(levels)))
@@ -166,8 +162,7 @@ class NeuralForecastModel(Backbone):
                 quantiles = output[..., self.outputs]
                 mean = _median(quantiles, self.levels)
             elif isinstance(loss, IQLoss | HuberIQLoss) and not contexts.altered:
-                grid = torch.cat([run(level) for level in IMPLICIT_LEVELS], -1)
-                quantiles = grid.quantile(grid.new_tensor(contexts.levels), dim=-1).movedim(0, -1)
+                quantiles = torch.cat([run(level) for level in contexts.levels], -1).sort(-1).values
             elif self.scores is not None and not contexts.altered:
                 # Like the library, this adds errors in the data's units to forecasts in the scaler's.
                 offsets = conformal_offsets(self.scores, self.preparation, contexts)
@@ -233,7 +228,8 @@ def _defer_sampling(loss: Any, parameters: list[tuple[Tensor, ...]]) -> None:
 
     def sample(distr_args: tuple[Tensor, ...], num_samples: int | None = None) -> tuple[Any, Tensor, Tensor]:
         parameters.append(distr_args)
-        loss.get_distribution(distr_args=distr_args, **getattr(loss, "distribution_kwargs", {}))
+        distribution = loss.get_distribution(distr_args, **getattr(loss, "distribution_kwargs", {}))
+        loss.distr_mean = distribution.mean  # a recurrent model reads it as its next input
         mean = loss.distr_mean[..., None]
         return None, mean, mean
 

@@ -94,7 +94,7 @@ class Preparation:
         )
 
     def _statistics(self, contexts: Contexts, names: list[str]) -> dict[str, Tensor]:
-        """Each column's ``(rows, 2)``, fitted to the history at each cutoff as ``predict(df)`` does."""
+        """Each column's ``(rows, 2)``, fitted to the unmasked history at each cutoff, as in ``predict``."""
         given = contexts.catalog.covariates.dynamic
         length = int(contexts.held.max())
         size = 1 + VALUES_PER_BATCH // (length * (1 + len(given)))
@@ -102,10 +102,11 @@ class Preparation:
         for start in range(0, len(contexts), size):
             part = contexts[start : start + size]
             columns = dict(zip(given, part.dynamic(length)[..., :length].unbind(1), strict=True))
-            target = part.history(length)
-            columns[self.target] = target.where(~target.isnan(), columns.get(MASK, target))
+            columns[self.target] = target = part.history(length)
+            masked = target.isnan() & ~columns.get(MASK, target).isnan()
             for name in names:
-                parts[name].append(self._fitted(self.scalers[name], columns[name]))
+                available = columns[name].masked_fill(masked, torch.nan)
+                parts[name].append(self._fitted(self.scalers[name], available))
         return {name: torch.cat(found).to(contexts.values.device) for name, found in parts.items()}
 
     def _fitted(self, scaler: Any, history: Tensor) -> Tensor:
