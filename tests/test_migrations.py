@@ -55,6 +55,7 @@ def test_format_1_goes_on_as_it_did_and_is_saved_again(name, tmp_path):
 @pytest.mark.parametrize("name", GIVEN)
 def test_format_1_keeps_its_scores_and_what_its_adapters_learned(name, tmp_path):
     report = pd.read_csv(FORMAT_1 / name / "report.csv", index_col=0)
+    report = report.rename(columns={"adapted": "adapted forecasts"})
     found = opened(name, tmp_path).report().by_series
     pd.testing.assert_frame_equal(found[report.columns], report, check_names=False)
     as_it_was = {"adapter": PRESETS["blend"][:3]} if name == "command_line" else {}  # without the network

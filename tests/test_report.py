@@ -82,6 +82,20 @@ def test_the_live_report_equals_the_backtest(result):
     assert repr(result.predictor.report()) == repr(report)
 
 
+def test_the_live_report_scores_forecasts_that_were_not_corrected():
+    values = waves(4, 700)
+    values[0, 500:] *= 1e6
+    values[1, 500:] += 100
+    values[2, :600] = 3
+    values[3, :597] = np.nan
+    result = backtest(predictor(), frame(values).dropna(), n_windows=30)
+    report = result.predictor.report()
+    assert report.statuses[["break", "constant history", "short history"]].all()
+    for name in ("base", "adapted"):
+        np.testing.assert_allclose(report.by_series[name], result.by_series[name]["mse"], rtol=2e-3)
+    assert report.by_series["adapted forecasts"].sum() == report.statuses["adapted"]
+
+
 def test_recent_errors_show_a_change_that_the_total_hides():
     values = waves(1, 1200)
     values[:, 1000:] += np.random.default_rng(0).normal(size=200)

@@ -138,9 +138,8 @@ def test_a_base_gets_no_credit_for_the_windows_that_it_was_trained_on():
 
 def test_reports_show_each_base_alone_their_average_and_their_weights():
     bases = {"a": seasonal, "b": last, "c": two_days}
-    df = frame(waves(4, 600))  # with no break, which a running predictor would not score
-    result = backtest(of(bases, "ridge"), df, n_windows=12, compare={"frozen": "none"})
-    alone = {name: backtest(of(base), df, n_windows=12, keep_forecasts=True) for name, base in bases.items()}
+    result = backtest(of(bases, "ridge"), DF, n_windows=12, compare={"frozen": "none"})
+    alone = {name: backtest(of(base), DF, n_windows=12, keep_forecasts=True) for name, base in bases.items()}
     average = sum(each.forecasts["mean"] for each in alone.values()) / 3
     expected = {name: each.metrics["mse"]["base"] for name, each in alone.items()}
     expected |= {"base": expected["a"], "average": ((average - alone["a"].forecasts["y"]) ** 2).mean()}

@@ -27,7 +27,8 @@ class Report:
     by_series: pd.DataFrame
     """Each series' ``base`` and ``adapted`` metric, its ``gain`` and ``recent gain`` in %, and its statuses.
 
-    With several bases, also its ``leader``: the one that its corrections start from.
+    The status ``adapted`` is counted under ``adapted forecasts``.
+    With several bases, it also has its ``leader``: the one that its corrections start from.
     """
     weights: pd.Series
     """The share of each adapter, and of each base, in the mean; averaged over series and leads."""
@@ -108,10 +109,11 @@ def report(stream: Stream, metric: str) -> Report:
     if standings is not None:
         by_series["leader"] = np.array(several)[standings.peek("leader")[slots].cpu().numpy()]
         failures = standings.peek("failures").tolist()
+    counts = pd.DataFrame(running["counts"][slots].cpu().numpy(), names, labels)
     return Report(
         metrics(table[:, 0].sum(0), forecasts),
         metrics(table[:, 1].sum(0), forecasts),
-        pd.DataFrame(by_series | dict(zip(labels, running["counts"][slots].T.cpu().numpy(), strict=True))),
+        pd.DataFrame(by_series | dict(counts.rename(columns={ADAPTED: "adapted forecasts"}).items())),
         weights_table(stream, _shares(stream, slots).mean(0).nan_to_num()[None].cpu().numpy())
         .iloc[0]
         .rename(None),

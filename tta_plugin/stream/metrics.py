@@ -1,6 +1,7 @@
 """The running record of the forecasts that a user asked for: their statuses and their errors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from ..adapters import Windows
 from ..arrays import VALUES_PER_BATCH, batches, sum_by, take_rows
 from ..backbones import Forecast
-from ..combine.chain import Status, quantiles_of
+from ..combine.chain import Status, has_failed, quantiles_of
 from ..scores import ADAPTED, AVERAGE, BASE, LEADER, TERMS, Scorer
 from ..state import State
 from .output import AdaptedForecast
@@ -51,6 +52,7 @@ class RunningMetrics(State):
         They are held as the first one's quantiles, and then each other one's quantiles and mean.
         """
         rows = self.pending.choose(windows)
+        windows = windows[rows]
         first = Forecast(forecast.base_mean, forecast.base_quantiles)
         others = [Forecast(forecast.mean, forecast.quantiles)]
         if forecast.lineup is not None:
@@ -60,8 +62,10 @@ class RunningMetrics(State):
         for other in others:
             parts += [quantiles_of(other)[rows], other.mean[rows, :, None]]
         issued = torch.cat(parts, 2).sub_(first.mean[rows, :, None])
-        issued /= windows.scale.where(windows.usable, torch.nan)[rows, None, None]
-        self.pending.add(windows, rows, {"issued": issued.float().half()})
+        if not windows.usable.all():
+            windows = _with_own_scale(windows, first.map(lambda column: column[rows]), issued)
+        issued /= windows.scale.where(windows.usable, torch.nan)[:, None, None]
+        self.pending.add(windows, slice(None), {"issued": issued.float().half()})
 
     def score(self, early: bool = False) -> None:
         """Add the errors of the windows that have matured or, if ``early``, all that are revealed."""
@@ -95,3 +99,13 @@ class RunningMetrics(State):
         sums[:, 1] *= 0.5 ** sum_by(index, half_lives, len(slots))[:, None, None]
         sums.index_add_(0, index, torch.stack([terms, terms * fading[:, None, None]], 1))
         self.put("sums", slots, sums)
+
+
+def _with_own_scale(windows: Windows, base: Forecast, issued: Tensor) -> Windows:
+    """A forecast that was not corrected, as in a break, is scored too. Its series' scale may not fit it."""
+    kept = windows.usable
+    size = issued.nan_to_num(0.0, 0.0, 0.0).abs().amax((1, 2))
+    loc = windows.loc.where(kept, base.mean.mean(1))
+    scale = windows.scale.where(kept, size.where(size > 0, 1.0))
+    frozen = windows.frozen.where(kept[:, None], ((base.mean - loc[:, None]) / scale[:, None]).float())
+    return replace(windows, loc=loc, scale=scale, frozen=frozen, usable=~has_failed(base))
