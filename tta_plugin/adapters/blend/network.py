@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from ...arrays import DECILES, NEVER
+from ...arrays import DECILES, NEVER, VALUES_PER_BATCH
 from ...state import State
 from ..adamw import AdamW, scheduled
 from ..deciles import at_levels, scored_loss
@@ -109,15 +109,15 @@ class Network(Adapter):
     def propose(self, state: State, windows: Windows) -> Proposal:
         if not state["steps_taken"]:
             return Proposal(windows.frozen)
-        features = Features(*windows.precomputed(seasonal_features))
-        leads = torch.arange(windows.task.horizon, device=windows.slot.device)
-        problem = problem_of(windows, features, leads, state["covariate_scales"])
-        embedding = state["embedding"][windows.slot, None].expand(-1, len(leads), -1)
-        inputs = torch.cat([problem.inputs, embedding], 2).flatten(0, 1)
-        found = (
-            _forecast(state.arrays, inputs.expand(MEMBERS, -1, -1)).mean(0).unflatten(0, (len(windows), -1))
+        features = windows.precomputed(seasonal_features)
+        size = 1 + VALUES_PER_BATCH // (windows.task.horizon * input_count(windows.task))
+        batches = (slice(start, start + size) for start in range(0, len(windows), size))
+        found = torch.cat(
+            [
+                _mean_and_deciles(state, windows[rows], Features(*(each[rows] for each in features)))
+                for rows in batches
+            ]
         )
-        found = problem.level[..., None] + problem.unit[..., None] * found
         found[lacks_covariates(windows, state["covariate_scales"][windows.slot])] = torch.nan
         return Proposal(found[..., 0], at_levels(found[..., 1:], windows.task.levels))
 
@@ -191,15 +191,31 @@ def _growth(studied: Tensor, series: Windows, held: Tensor) -> float:
     return int(new.sum()) / int(held.sum()) / others
 
 
+def _mean_and_deciles(state: State, windows: Windows, features: Features) -> Tensor:
+    """``(rows, horizon, 1 + deciles)``: the members' average, on the series' scale."""
+    leads = torch.arange(windows.task.horizon, device=windows.slot.device)
+    problem = problem_of(windows, features, leads, state["covariate_scales"])
+    embedding = state["embedding"][windows.slot, None].expand(-1, len(leads), -1)
+    inputs = torch.cat([problem.inputs, embedding], 2).flatten(0, 1)
+    found = _forecast(state.arrays, inputs.expand(MEMBERS, -1, -1)).mean(0).unflatten(0, (len(windows), -1))
+    return problem.level[..., None] + problem.unit[..., None] * found
+
+
 def _forecast(weights: Arrays, inputs: Tensor) -> Tensor:
     """``(members, rows, 1 + deciles)``: the mean, and the deciles as the median and positive gaps from it."""
-    hidden = functional.gelu(weights["first_bias"].baddbmm(inputs, weights["first"]))
-    hidden = functional.gelu(weights["second_bias"].baddbmm(hidden, weights["second"]))
-    outputs = weights["last_bias"].baddbmm(hidden, weights["last"]).baddbmm(inputs, weights["skip"])
-    gate, skew, median, gaps = outputs.split([1, 1, 1, 8], -1)
-    below, above = (0.3 * functional.softplus(gaps)).unflatten(-1, (2, 4)).cumsum(-1).unbind(-2)
-    found = median + torch.cat([0.3 * skew, -below.flip(-1), torch.zeros_like(median), above], -1)
+
+    def layer(name: str, values: Tensor) -> Tensor:
+        return weights[f"{name}_bias"].mT.baddbmm(weights[name].mT, values)
+
+    inputs = inputs.mT  # with the rows on the last axis, the few outputs are far quicker to work on
+    hidden = functional.gelu(layer("first", inputs))
+    hidden = functional.gelu(layer("second", hidden))
+    outputs = layer("last", hidden).baddbmm(weights["skip"].mT, inputs)
+    gate, skew, median, gaps = outputs.split([1, 1, 1, 8], 1)
+    below, above = (0.3 * functional.softplus(gaps)).unflatten(1, (2, 4)).cumsum(2).unbind(1)
+    found = median + torch.cat([0.3 * skew, -below.flip(1), torch.zeros_like(median), above], 1)
 
     # The gate multiplies all of it, as measured from zero: by 0 for a closure, or by up to 1.37.
-    height = HEIGHT_UNIT * inputs[..., :1]
-    return (found + height) * (gate + 1).sigmoid() * (1 + 1 / math.e) - height
+    height = HEIGHT_UNIT * inputs[:, :1]
+    factor = (gate + 1).sigmoid() * (1 + 1 / math.e)
+    return ((found + height) * factor - height).mT
