@@ -55,9 +55,11 @@ class Paths:
         reconciler = self.stream.reconciler
         together = 1 if reconciler is None else len(reconciler.hierarchy.ids)
         count = max(TOTAL_PATHS[0], min(TOTAL_PATHS[1], MOST_TOTAL_VALUES // (together * self.leads)))
-        ranks = (self.levels * count).long()
+        ranks = (self.levels * count).long().tolist()
         parts = self._parts(count, joint=reconciler is not None)
-        totals = torch.cat([paths.cumsum(1).sort().values[..., ranks] for paths in parts])
+        # NumPy sorts several times as fast as torch does on a CPU.
+        found = [np.sort(paths.cumsum(1).cpu().numpy())[..., ranks] for paths in parts]
+        totals = self.stream.store.tensor(np.concatenate(found))
         totals[:, 0] = self.forecast.quantiles[:, 0]
         floor = self.limits.floor[:, None, None]
         return totals.cummax(1).values.where(floor >= 0, totals)  # the first was exact, and the rest drawn
@@ -84,7 +86,9 @@ class Paths:
                     own = self._noise(part.cutoff + 2**30 * (1 + part.identity % 2**30), shape)
                     noise = dependence.across_series(part.slot, own, shared)
                 limits = Limits(*(column[rows] for column in self.limits))
-                paths = self._at_scores(rows, dependence.across_leads(part.slot, noise).mT.double(), limits)
+                paths = self._at_scores(
+                    rows, dependence.across_leads(part.slot, noise).mT.contiguous(), limits
+                )
                 if reconciler is not None:
                     variance = reconciler.variance(part, self.forecast.mean[rows], self.forecast.status[rows])
                     paths = reconciler.reconciled(part, paths, variance, limits)
@@ -94,8 +98,12 @@ class Paths:
         """The values at these normal scores. Beyond the outer quantiles, the tails fall exponentially."""
         quantiles = self.forecast.quantiles[rows]
         knots = self.levels.logit()
-        position = torch.special.ndtr(scores).logit(1e-9)
-        values = interpolate(position, knots, quantiles)
+        position = torch.special.ndtr(scores).logit(1e-7).double()
+        # As ``interpolate``, but each segment's line is worked out once for all its draws.
+        slope = quantiles.diff() / knots.diff()
+        intercept = quantiles[..., :-1] - slope * knots[:-1]
+        segment = torch.bucketize(position, knots[1:-1])
+        values = intercept.gather(2, segment).addcmul_(slope.gather(2, segment), position)
 
         # Rare sales leave all quantiles at 0. The mean then says how much lies beyond the last one.
         excess = (self.forecast.mean[rows, :, None] - quantiles[..., -1:]).clamp(min=0)
