@@ -6,6 +6,8 @@ from hierarchicalforecast.methods import MinTrace
 from hierarchicalforecast.utils import aggregate
 
 from tta_plugin import TTAPredictor, backtest
+from tta_plugin.checks import Trial
+from tta_plugin.checks.adapters import break_is_survived
 
 from .helpers import frame, predictor, waves
 
@@ -141,3 +143,8 @@ def test_hint_equals_its_library_and_stays_coherent_when_adapted(method):
     adapted = TTAPredictor(nf, ["ridge", "dbcm"], warmup=8).predict_df(df)
     assert (adapted["mean"] - adapted["base"]).abs().max() > 0.01
     assert gap(adapted["mean"].to_numpy().reshape(7, -1)) < 1e-9
+
+
+@pytest.mark.full_training
+def test_a_member_that_has_broken_does_not_take_on_the_errors_of_the_others():
+    break_is_survived(Trial("blend", seed=9, options={"hierarchy": {"a": "d"}}))

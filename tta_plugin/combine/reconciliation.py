@@ -4,6 +4,7 @@ This is MinT with a diagonal covariance ``W``. If ``C @ values`` is each total m
 ``values - W @ C.T @ inverse(C @ W @ C.T) @ C @ values`` adds up.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from ..adapters import Windows
-from ..arrays import runs
+from ..arrays import NEVER, runs
 from ..config import Settings
 from ..data.hierarchy import Hierarchy
 from .chain import Correction, FrozenForecast, Limits, Status
@@ -94,12 +95,24 @@ class Reconciler:
         centre = latest.nanmean(1, keepdim=True)
         distance = (latest - centre).square().nanmean(1) + (mean - centre).square().mean(1)
         on_record = self.combiner.error_variance(windows).fmin(LARGEST_ERROR * distance)
+        # A record that spans a break overstates the errors, so a member would take on those of the others.
+        # For a total that does no harm: it then follows its members.
+        total = mean.new_tensor(is_total).bool()
+        outdated = (windows.regime_start > NEVER) & ~total
+        on_record = on_record.fmin(_naive_error(windows).where(outdated, torch.nan))
         broken = status == Status.BREAK
         # After a break the record says nothing, but a forecast that repeats the latest season is sound.
         phase = (windows.delay[:, None] + torch.arange(mean.shape[1], device=mean.device)) % season
         unlike = (mean - latest[:, -season:].gather(1, phase)).square().mean(1)
         variance = on_record.where(~broken, distance.fmin(unlike))
         variance = variance.where(windows.scale > 0, distance) / members**SHARED_ERRORS
-        return variance.masked_fill(
-            broken & mean.new_tensor(is_total).bool(), torch.inf
-        )  # a total that has broken follows its members
+        return variance.masked_fill(broken & total, torch.inf)
+
+
+def _naive_error(windows: Windows) -> Tensor:
+    """``(rows,)``: the latest mean squared change over a horizon, in whole seasons and the present regime."""
+    season = windows.task.season
+    lag = season * math.ceil(windows.task.horizon / season)
+    last = windows.cutoff - windows.delay
+    values = windows.store.true_values(windows.slot, last, lag + max(season, 24), windows.oldest)
+    return (values[:, lag:] - values[:, :-lag]).square().nanmean(1)
