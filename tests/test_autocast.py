@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 
 from tta_plugin import TTAPredictor
+from tta_plugin.backbones.precision import in_bfloat16
 
 from .helpers import frame
 
@@ -61,3 +64,11 @@ def test_a_base_that_sees_raw_units_keeps_its_precision(monkeypatch):
     with pytest.warns(UserWarning, match="autocast has no effect"):
         found = forecast(lambda context: (context.mT @ torch.eye(512)[:, -8:]).mT, autocast=True)
     np.testing.assert_allclose(found[:, 4], DF["y"][-8:], atol=0.1)
+
+
+def test_another_thread_that_uses_the_model_stays_in_float32(monkeypatch):
+    set_faster(monkeypatch, True)
+    layer, values = torch.nn.Linear(2, 2), torch.ones(1, 2)
+    with in_bfloat16([layer], values.device), ThreadPoolExecutor() as other:
+        assert layer(values).dtype == torch.bfloat16
+        assert other.submit(layer, values).result().dtype == torch.float32

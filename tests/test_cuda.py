@@ -100,7 +100,7 @@ def test_gradients_pass_through_a_recurrent_base():
     base = Recurrent().eval()
 
     def run(device):
-        model = predictor("dbcm", base.to(device), guard=False, warmup=8)
+        model = predictor("dbcm", base.to(device), prediction_length=4, guard=False, warmup=8)
         return model.predict_df(frame(waves()))["mean"], model.adapters
 
     (found, sides), (expected, _) = run("cuda"), run("cpu")

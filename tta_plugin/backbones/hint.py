@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..arrays import converted
 from ..data.hierarchy import Links
 from .protocol import Backbone, Contexts, Forecast, copy_traits
 
@@ -34,6 +35,7 @@ class Hint(Backbone):
         contexts = contexts[order]
         grid = tuple((np.arange(self.draws) + 0.5) / self.draws)
         found = self.inner.forecast(replace(contexts, levels=grid))
+        found = found.map(lambda column: converted(column, contexts.values))
         quantiles = None
         if found.quantiles is not None:
             # As in the library, each series and lead is drawn on its own from its fine grid of quantiles.

@@ -119,7 +119,8 @@ class NeuralForecastModel(Backbone):
         # The library's own batches, but never across cutoffs.
         place = torch.arange(len(order), device=order.device) - contexts.first_of_window
         label = (contexts.window * len(order) + place // size) * self.mixes
-        return in_parts(contexts, label, self._forecast_together).map(lambda rows: rows[order.argsort()])
+        back = order.argsort().cpu()  # among several bases, the model may be on another device
+        return in_parts(contexts, label, self._forecast_together).map(lambda rows: rows[back])
 
     def weights(self) -> list[Tensor]:
         """Without the loss's, which the library's ``predict`` changes when it is asked for other levels."""
