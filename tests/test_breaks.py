@@ -8,7 +8,7 @@ from tta_plugin import TTAPredictor, backtest
 from tta_plugin.checks import Trial
 from tta_plugin.checks.adapters import break_is_survived
 
-from .helpers import frame, last_value, predictor, slow_but
+from .helpers import frame, last_value, predictor
 from .test_guard import Shift
 
 DAY = 24
@@ -55,7 +55,8 @@ def broken(values, kind, size, hour):
     return values, 2
 
 
-@pytest.mark.parametrize("kind", slow_but(["sentinels"], ["level", "unit", "pattern", "sentinels", "stuck"]))
+@pytest.mark.parametrize("kind", ["level", "unit", "pattern", "sentinels", "stuck"])
+@pytest.mark.slow
 @settings(max_examples=2)
 @given(size=st.floats(0, 1), hour=st.integers(0, 23), seed=st.integers(0, 99))
 def test_after_a_break_the_base_is_never_far_ahead_and_the_gain_returns(kind, size, hour, seed):

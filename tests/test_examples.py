@@ -35,6 +35,7 @@ def test_demo_rebuilds_the_hours_of_the_source(benchmark_data):
     np.testing.assert_array_equal(found, expected.loc[found.index, SENSORS])
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "tta_plugin", source / "tta_plugin")
@@ -105,6 +106,7 @@ def test_fev(tmp_path, capsys):
     assert float(errors["blend"]) < float(errors["none"])
 
 
+@pytest.mark.slow
 def test_the_demand_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = run_example("demand_planning.py")
